@@ -1,0 +1,1 @@
+"""Reading Swin checkpoints as each library saves them."""

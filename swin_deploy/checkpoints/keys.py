@@ -1,0 +1,169 @@
+"""Each library's tensor names, as tables, and the one set of names that they map to.
+
+The common names are `stem.patches`, `stem.norm`, `position`, `<stage>.<block>.<tensor>`, `<stage>.merge.<tensor>`,
+`<stage>.out_norm`, `final_norm` and `head`.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from swin_deploy.errors import InputError
+
+Family = Literal["microsoft", "transformers", "torchvision", "mm"]
+_PAIR = r"\.(?P<leaf>weight|bias)"
+
+STEM_KEYS: dict[Family, str] = {
+    "microsoft": "patch_embed.proj.weight",
+    "transformers": "embeddings.patch_embeddings.projection.weight",
+    "torchvision": "features.0.0.weight",
+    "mm": "patch_embed.projection.weight",
+}
+_BLOCKS: dict[Family, str] = {
+    "microsoft": r"layers[._](\d+)\.blocks\.(\d+)\.",
+    "transformers": r"encoder\.layers\.(\d+)\.blocks\.(\d+)\.",
+    "torchvision": r"features\.(\d*[13579])\.(\d+)\.",
+    "mm": r"stages\.(\d+)\.blocks\.(\d+)\.",
+}
+_MERGES: dict[Family, str] = {
+    "microsoft": r"layers[._](\d+)\.downsample\.",
+    "transformers": r"encoder\.layers\.(\d+)\.downsample\.",
+    "torchvision": r"features\.(\d*[02468])\.",
+    "mm": r"stages\.(\d+)\.downsample\.",
+}
+# The libraries' names within a block never collide, so one table serves them all.
+_ATTENTION = r"(?:attn\.(?:w_msa\.)?|attention\.(?:self\.)?)"
+BLOCK_KEYS = {
+    rf"(?:norm1|layernorm_before){_PAIR}": "norm1.{leaf}",
+    rf"(?:norm2|layernorm_after){_PAIR}": "norm2.{leaf}",
+    rf"{_ATTENTION}qkv{_PAIR}": "qkv.{leaf}",
+    rf"{_ATTENTION}(?:query|q_proj){_PAIR}": "query.{leaf}",
+    rf"{_ATTENTION}(?:key|k_proj){_PAIR}": "key.{leaf}",
+    rf"{_ATTENTION}(?:value|v_proj){_PAIR}": "value.{leaf}",
+    rf"{_ATTENTION}q_bias": "query.bias",
+    rf"{_ATTENTION}v_bias": "value.bias",
+    rf"{_ATTENTION}k_bias": "key.bias",
+    rf"{_ATTENTION}(?:proj|o_proj|output\.dense){_PAIR}": "proj.{leaf}",
+    rf"{_ATTENTION}(?:relative_position_bias\.)?relative_position_bias_table": "table",
+    rf"{_ATTENTION}(?:relative_position_bias\.)?relative_position_index": "index",
+    rf"{_ATTENTION}relative_coords_table": "coordinates",
+    rf"{_ATTENTION}logit_scale": "logit_scale",
+    rf"{_ATTENTION}(?:cpb_mlp|continuous_position_bias_mlp)\.0{_PAIR}": "cpb1.{leaf}",
+    rf"{_ATTENTION}(?:cpb_mlp|continuous_position_bias_mlp)\.2\.weight": "cpb2.weight",
+    r"attn_mask": "mask",
+    rf"(?:mlp\.fc1|mlp\.0|intermediate\.dense|ffn\.layers\.0\.0){_PAIR}": "fc1.{leaf}",
+    rf"(?:mlp\.fc2|mlp\.3|output\.dense|ffn\.layers\.1){_PAIR}": "fc2.{leaf}",
+}
+MERGE_KEYS = {rf"norm{_PAIR}": "norm.{leaf}", r"reduction\.weight": "reduction.weight"}
+_OTHER_KEYS = {
+    rf"(?:patch_embed\.proj(?:ection)?|embeddings\.patch_embeddings\.projection|features\.0\.0){_PAIR}": (
+        "stem.patches.{leaf}"
+    ),
+    rf"(?:patch_embed\.norm|embeddings\.norm|features\.0\.2){_PAIR}": "stem.norm.{leaf}",
+    r"absolute_pos_embed|embeddings\.position_embeddings": "position",
+    rf"(?:norm|layernorm){_PAIR}": "final_norm.{leaf}",
+    rf"(?:norm|hidden_states_norms\.)(?P<stage>\d+){_PAIR}": "{stage}.out_norm.{leaf}",
+    rf"hidden_states_norms\.stage(?P<number>\d+){_PAIR}": "{stage}.out_norm.{leaf}",
+    rf"(?:head|head\.fc|classifier){_PAIR}": "head.{leaf}",
+}
+# Tensors that play no part in what we export. They are reported as left.
+_UNUSED = r"(?:embeddings\.)?mask_token|n_averaged|hidden_states_norms\.stem\..*|(?:head|classifier|decoder)\..*"
+# Wrappers that keep the head or the output norms beside the backbone rather than in it.
+_SIBLINGS: dict[Family, tuple[str, str]] = {
+    "transformers": (r"(?:swin|swinv2|donut|model)\.$", r"(?:classifier|hidden_states_norms)\."),
+    "mm": (r"backbone\.$", r"head\."),
+}
+_RELATIVES = {
+    r"meta_mlp": "timm's swinv2_cr, which is not the published V2",
+    r"_moe_layer|\.experts\.": "Swin-MoE",
+    r"spatial_mlp": "Swin-MLP, which has no attention",
+    r"blocks\.\d+\.norm3\.": "a Swin with an extra norm after its blocks (mmpretrain's extra_norm)",
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    family: Family
+    prefix: str
+    tensors: dict[str, Tensor]
+    """By common name."""
+    original: dict[str, Tensor]
+    """By the library's own names, less the prefix."""
+    left: tuple[str, ...]
+    merges_lead: bool
+    """Whether the file puts a merge in the stage that follows it, as timm has since 0.9."""
+
+
+def common_name(key: str, table: Mapping[str, str]) -> str | None:
+    for pattern, name in table.items():
+        if match := re.fullmatch(pattern, key):
+            fields = match.groupdict()
+            return name.format(**fields, **({"stage": int(fields["number"]) - 1} if "number" in fields else {}))
+    return None
+
+
+def find_swins(tensors: Mapping[str, Tensor]) -> dict[str, Family]:
+    """Every prefix under which there is a patch embedding followed by stages of blocks."""
+    found: dict[str, Family] = {}
+    for family, stem_key in STEM_KEYS.items():
+        for prefix in (key.removesuffix(stem_key) for key in tensors if key.endswith(stem_key)):
+            block = re.compile(re.escape(prefix) + _BLOCKS[family] + _ATTENTION)
+            if any(block.match(key) for key in tensors):
+                found[prefix] = family
+    return found
+
+
+def refuse_relatives(tensors: Mapping[str, Tensor], prefix: str = "") -> None:
+    for key in (key for key in tensors if key.startswith(prefix)):
+        if key.endswith(tuple(STEM_KEYS.values())) and tensors[key].ndim == 5:
+            raise InputError(f"This is a video (3D) Swin, which is not supported: {key} has five axes.")
+        for pattern, name in _RELATIVES.items():
+            if re.search(pattern, key):
+                raise InputError(f"This is {name}, which is not supported: it holds {key}.")
+
+
+def read_backbone(tensors: Mapping[str, Tensor], prefix: str, family: Family) -> Backbone:
+    """Account for every tensor: mapped, knowingly left, or an error."""
+    refuse_relatives(tensors, prefix)
+    paths = {key.removeprefix(prefix): key for key in tensors if key.startswith(prefix)}
+    paths = {key: path for key, path in paths.items() if "/" not in key}
+    if family in _SIBLINGS:
+        wrapper, sibling = _SIBLINGS[family]
+        outer = re.sub(wrapper, "", prefix)
+        paths |= {key.removeprefix(outer): key for key in tensors if re.match(re.escape(outer) + sibling, key)}
+    merges = {key: match for key in paths if (match := re.match(_MERGES[family] + "(?=norm|reduction)", key))}
+    step = 2 if family == "torchvision" else 1
+    first_merge = min((int(match[1]) // step for match in merges.values()), default=1)
+    named, unknown = {}, []
+    for key in paths:
+        if match := re.match(_BLOCKS[family], key):
+            owner, name = f"{int(match[1]) // step}.{match[2]}.", common_name(key[match.end() :], BLOCK_KEYS)
+        elif match := merges.get(key):
+            owner = f"{int(match[1]) // step + 1 - first_merge}.merge."
+            name = common_name(key[match.end() :], MERGE_KEYS)
+        else:
+            owner, name = "", common_name(key, _OTHER_KEYS)
+        if name:
+            named[owner + name] = key
+        elif not re.fullmatch(_UNUSED, key):
+            unknown.append(paths[key])
+    if unknown:
+        more = f" and {len(unknown) - 3} more" if len(unknown) > 3 else ""
+        raise InputError(f"The backbone holds tensors that no known Swin has: {', '.join(unknown[:3])}{more}.")
+    taken = set(named.values())
+    if any(re.match(r"(head|classifier)\.", key) for key in paths.keys() - taken):
+        # Half of a custom head would give plausible, wrong logits.
+        named = {name: key for name, key in named.items() if not name.startswith("head.")}
+        taken = set(named.values())
+    taken_paths = {paths[key] for key in taken}
+    return Backbone(
+        family,
+        prefix,
+        {name: tensors[paths[key]] for name, key in named.items()},
+        {key: tensors[paths[key]] for key in taken},
+        tuple(key for key in tensors if key not in taken_paths),
+        merges_lead=first_merge == 1,
+    )

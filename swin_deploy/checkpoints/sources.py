@@ -1,0 +1,88 @@
+"""From a hub id, a folder or a file to the files on disk."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from swin_deploy.errors import InputError, MachineError, first_line
+
+WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".pkl", ".tar")
+# In order of preference: transformers and timm load these names, whatever else the folder holds.
+STANDARD_NAMES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str
+    """The hub id or absolute path that finds it again."""
+    name: str
+    files: tuple[Path, ...]
+    folder: Path | None
+    """Where its config.json and preprocessor_config.json are, if it has them."""
+    revision: str | None = None
+
+
+def locate(source: str | os.PathLike[str], revision: str | None = None) -> Source:
+    text = str(source)
+    path = Path(text).expanduser().absolute()
+    if path.is_dir():
+        return Source(str(path), path.resolve().name, _weight_files(path, text), path)
+    if path.is_file():
+        standard = path.name in STANDARD_NAMES
+        name = path.resolve().parent.name if standard and not path.is_symlink() else path.stem
+        return Source(str(path), name, _shards(path), path.parent if standard else None)
+    is_hub_id = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not text.lower().endswith(WEIGHT_SUFFIXES)
+    if not is_hub_id or path.parent.is_dir():
+        raise InputError(f"{text} does not exist. Give a checkpoint file, a model folder, or a hub id like owner/name.")
+    folder = _download(text, revision)
+    return Source(text, text.split("/")[1], _weight_files(folder, text), folder, folder.name)
+
+
+def _download(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        for patterns in (["*.json", "*.safetensors"], ["*.json", "pytorch_model*.bin", "*.pth"]):
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=patterns))
+            if any(file.suffix in WEIGHT_SUFFIXES for file in folder.iterdir()):
+                break
+    except errors.GatedRepoError as error:
+        raise InputError(f"{repository} is gated. Accept its terms on the hub, then run: hf auth login") from error
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
+        raise InputError(
+            f"{repository} is neither a path nor a model on the hub. If it is private, run: hf auth login"
+        ) from error
+    except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
+        raise MachineError(
+            f"The hub did not supply {repository}, and no copy is cached ({first_line(error.__cause__ or error)}). "
+            "Try again later, or give a local folder."
+        ) from error
+    return folder
+
+
+def _weight_files(folder: Path, shown: str) -> tuple[Path, ...]:
+    found = [folder / name for name in STANDARD_NAMES if (folder / name).is_file()][:1] or sorted(
+        file for file in folder.iterdir() if file.suffix.lower() in WEIGHT_SUFFIXES and not file.name.startswith(".")
+    )
+    if not found:
+        raise InputError(f"{shown} holds no checkpoint ({', '.join(WEIGHT_SUFFIXES)}).")
+    if len(found) > 1:
+        raise InputError(f"{shown} holds several checkpoints ({', '.join(file.name for file in found)}). Name one.")
+    return _shards(found[0])
+
+
+def _shards(path: Path) -> tuple[Path, ...]:
+    if not path.name.endswith(".index.json"):
+        return (path,)
+    try:
+        names = set(json.loads(path.read_bytes())["weight_map"].values())
+        return tuple(path.parent / Path(name).name for name in sorted(names))
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not an index of shards: {first_line(error)}") from error

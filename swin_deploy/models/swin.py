@@ -1,0 +1,76 @@
+"""The inference-only Swin that every checkpoint loads into and every export traces."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from swin_deploy.config import SwinConfig
+from swin_deploy.errors import InputError
+from swin_deploy.models.parts import Part, build_parts
+from swin_deploy.models.windows import MapSize
+from swin_deploy.sizes import Size, SizeRange
+
+PartRunner = Callable[[str, Part, Tensor, MapSize], Tensor]
+
+
+def run_part(name: str, part: Part, x: Tensor, size: MapSize) -> Tensor:
+    return part(x, size)
+
+
+class Swin(nn.Module):
+    """Returns logits or an embedding as a tensor, and feature maps as a dict of tensors by name."""
+
+    def __init__(self, config: SwinConfig, weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.config = config
+        with torch.device("meta"):
+            for name, part in build_parts(config):
+                self.add_module(name, part)
+        for name, blank in list(self.named_parameters()):
+            if name not in weights:
+                raise InputError(f"The weights lack {name}.")
+            if weights[name].shape != blank.shape:
+                raise InputError(f"{name} has shape {list(weights[name].shape)}, not {list(blank.shape)}.")
+            owner, _, leaf = name.rpartition(".")
+            setattr(self.get_submodule(owner), leaf, nn.Parameter(weights[name].contiguous(), requires_grad=False))
+        self.eval()
+
+    def weights(self) -> dict[str, Tensor]:
+        return {name: weight.detach() for name, weight in self.named_parameters()}
+
+    def parts(self) -> dict[str, Part]:
+        return cast(dict[str, Part], dict(self.named_children()))
+
+    def sized_parts(self, size: MapSize) -> Iterator[tuple[str, Part, MapSize]]:
+        """Each part with the height and width of what it takes in."""
+        maps = self.config.map_sizes(size)
+        for name, part in self.parts().items():
+            yield name, part, size if part.kind in ("stem", "merge") else maps[part.stage]
+            size = maps[part.stage]
+
+    def run(self, x: Tensor, size: MapSize, runner: PartRunner = run_part) -> dict[str, Tensor]:
+        outputs = {}
+        for name, part, part_size in self.sized_parts(size):
+            result = runner(name, part, x, part_size)
+            if part.kind == "output":
+                outputs[name.removeprefix("output_")] = result
+            else:
+                x = result
+        return outputs
+
+    def checked_size(self, x: Tensor) -> Size:
+        width_axis, layout = (1, "[batch, {}, height, width]") if self.config.stem else (3, "[batch, height, width, {}]")
+        if x.ndim != 4 or x.shape[width_axis] != self.config.input_width:
+            raise InputError(f"The input must be {layout.format(self.config.input_width)}, not {list(x.shape)}.")
+        size = (x.shape[2], x.shape[3]) if self.config.stem else (x.shape[1], x.shape[2])
+        self.config.check(SizeRange.fixed(size))
+        return size
+
+    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+        return self.run(x, self.checked_size(x))
+
+    def forward(self, pixel_values: Tensor) -> Any:
+        outputs = self.outputs(pixel_values)
+        return outputs if self.config.outputs[0].kind == "map" else outputs[self.config.outputs[0].name]

@@ -1,0 +1,79 @@
+"""The choices that commands and functions share, checked before any work starts."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swin_deploy.config import check_window
+from swin_deploy.errors import InputError
+from swin_deploy.sizes import Size, SizeLike, SizeRange, parse_size
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """How a source is read. Artifacts store these, so that verification can read it the same way."""
+
+    image_size: Size | None = None
+    min_image_size: Size | None = None
+    max_image_size: Size | None = None
+    output: str | None = None
+    stages: tuple[int, ...] | None = None
+    window_size: Size | None = None
+    dialect: str | None = None
+    config: str | None = None
+    weights: str | None = None
+    labels: str | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        *,
+        image_size: SizeLike | None = None,
+        min_image_size: SizeLike | None = None,
+        max_image_size: SizeLike | None = None,
+        output: str | None = None,
+        stages: str | Sequence[int] | None = None,
+        window_size: SizeLike | None = None,
+        dialect: str | None = None,
+        config: PathLike | None = None,
+        weights: str | None = None,
+        labels: PathLike | None = None,
+    ) -> "LoadOptions":
+        if (min_image_size is None) != (max_image_size is None):
+            raise InputError("Give both --min-image-size and --max-image-size, or neither.")
+        usual, least, most = (None if size is None else parse_size(size) for size in (image_size, min_image_size, max_image_size))
+        window = None if window_size is None else parse_size(window_size, "window")
+        if window:
+            check_window(window)
+        config_path, labels_path = (path and str(Path(path).expanduser().absolute()) for path in (config, labels))
+        numbers = None if stages is None else parse_numbers(stages, "--stages")
+        return cls(usual, least, most, output, numbers, window, dialect and dialect.strip().lower(), config_path or None, weights, labels_path or None)
+
+    def sizes(self, default: Size) -> SizeRange:
+        least, most = self.min_image_size, self.max_image_size
+        if not (least and most):
+            return SizeRange.fixed(self.image_size or default)
+        nearest = min(max(default[0], least[0]), most[0]), min(max(default[1], least[1]), most[1])
+        return SizeRange(least, self.image_size or nearest, most)
+
+
+def parse_numbers(value: str | int | Sequence[int], option: str) -> tuple[int, ...]:
+    items: Any = value.replace(",", " ").split() if isinstance(value, str) else [value] if isinstance(value, int) else value
+    if not items or not all(str(item).isdecimal() and len(str(item)) < 10 for item in items):
+        raise InputError(f"{option} takes whole numbers separated by commas, not {value!r}.")
+    return tuple(map(int, items))
+
+
+def check_choice(value: str, choices: Sequence[str], option: str) -> None:
+    if value not in choices:
+        raise InputError(f"{value!r} is not a choice for {option}. Choose from: {', '.join(choices)}.")
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not (math.isfinite(tolerance) and tolerance > 0):
+        raise InputError(f"The tolerance must be a positive number, not {tolerance}.")
