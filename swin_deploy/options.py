@@ -46,13 +46,26 @@ class LoadOptions:
     ) -> "LoadOptions":
         if (min_image_size is None) != (max_image_size is None):
             raise InputError("Give both --min-image-size and --max-image-size, or neither.")
-        usual, least, most = (None if size is None else parse_size(size) for size in (image_size, min_image_size, max_image_size))
+        usual, least, most = (
+            None if size is None else parse_size(size) for size in (image_size, min_image_size, max_image_size)
+        )
         window = None if window_size is None else parse_size(window_size, "window")
         if window:
             check_window(window)
         config_path, labels_path = (path and str(Path(path).expanduser().absolute()) for path in (config, labels))
         numbers = None if stages is None else parse_numbers(stages, "--stages")
-        return cls(usual, least, most, output, numbers, window, dialect and dialect.strip().lower(), config_path or None, weights, labels_path or None)
+        return cls(
+            usual,
+            least,
+            most,
+            output,
+            numbers,
+            window,
+            dialect and dialect.strip().lower(),
+            config_path or None,
+            weights,
+            labels_path or None,
+        )
 
     def sizes(self, default: Size) -> SizeRange:
         least, most = self.min_image_size, self.max_image_size
@@ -63,7 +76,9 @@ class LoadOptions:
 
 
 def parse_numbers(value: str | int | Sequence[int], option: str) -> tuple[int, ...]:
-    items: Any = value.replace(",", " ").split() if isinstance(value, str) else [value] if isinstance(value, int) else value
+    items: Any = (
+        value.replace(",", " ").split() if isinstance(value, str) else [value] if isinstance(value, int) else value
+    )
     if not items or not all(str(item).isdecimal() and len(str(item)) < 10 for item in items):
         raise InputError(f"{option} takes whole numbers separated by commas, not {value!r}.")
     return tuple(map(int, items))

@@ -57,7 +57,9 @@ class Preprocessing:
         high, wide = self._resized((picture.height, picture.width), size)
         picture = picture.resize((wide, high), Image.Resampling[self.interpolation.upper()])
         if self.resize == "fit" and not self.centre_padding:
-            canvas = Image.new(picture.mode, size[::-1], tuple(round(255 * mean) for mean in (self.mean * 3)[: min(channels, 3)]))
+            canvas = Image.new(
+                picture.mode, size[::-1], tuple(round(255 * mean) for mean in (self.mean * 3)[: min(channels, 3)])
+            )
             canvas.paste(picture)
             picture = canvas
         else:

@@ -35,7 +35,9 @@ def check_batch(batch: int, size: Size = (1, 1)) -> None:
     if not 1 <= batch <= MAX_BATCH:
         raise InputError(f"A batch of {batch} is past the limit: 1 to {MAX_BATCH}.")
     if batch * size[0] * size[1] > MAX_BATCH_PIXELS:
-        raise InputError(f"A batch of {batch} at {show(size)} is past the limit of {MAX_BATCH_PIXELS:,} pixels a batch.")
+        raise InputError(
+            f"A batch of {batch} at {show(size)} is past the limit of {MAX_BATCH_PIXELS:,} pixels a batch."
+        )
 
 
 @dataclass(frozen=True)

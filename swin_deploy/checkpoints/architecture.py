@@ -112,7 +112,9 @@ def _stem(tensors: Mapping[str, Tensor], dialect: str, geometry: Geometry, eps: 
     if (table := tensors.get("position")) is None:
         return stem
     grids = [map_sizes(stem, [False], trained)[0], (math.isqrt(table.shape[1]),) * 2]
-    grid = tuple(table.shape[2:]) if table.ndim == 4 else next((g for g in grids if math.prod(g) == table.shape[1]), None)
+    grid = (
+        tuple(table.shape[2:]) if table.ndim == 4 else next((g for g in grids if math.prod(g) == table.shape[1]), None)
+    )
     if grid is None:
         raise InputError(f"The position embedding's {table.shape[1]} entries do not fit {show(trained)} pictures.")
     return replace(stem, position_grid=(grid[0], grid[1]), resize_position=DIALECTS[dialect].resize_position)
@@ -139,7 +141,9 @@ def resolve(
     nominal_windows, table_windows = [], []
     for index, stage in enumerate(stages):
         stated = settings.windows[index % len(settings.windows)] if settings.windows else None
-        saved = _saved_window(tensors, index, [_shrunk(stated, trained_maps[index], geometry), stated] if stated else [])
+        saved = _saved_window(
+            tensors, index, [_shrunk(stated, trained_maps[index], geometry), stated] if stated else []
+        )
         nominal = new_window or stated or saved
         if nominal is None or (version == 1 and saved is None):
             option = "--window-size or --config" if version == 2 else "window_size in --config"

@@ -28,7 +28,9 @@ def read_config_file(path: Path) -> dict[str, Any]:
             raise InputError(f"The config {path} is past the limit of {MAX_CONFIG_BYTES >> 20} MiB.")
         content = readers[path.suffix.lower()](path.read_bytes())
     except (OSError, ValueError, SyntaxError, RecursionError, yaml.YAMLError) as error:
-        raise InputError(f"The config {path} cannot be read: {' '.join(str(error).split()) or first_line(error)}") from error
+        raise InputError(
+            f"The config {path} cannot be read: {' '.join(str(error).split()) or first_line(error)}"
+        ) from error
     if not isinstance(content, dict):
         raise InputError(f"The config {path} holds no named settings.")
     return content
@@ -48,7 +50,10 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
         case ast.Call(func=ast.Name(id="dict")):
             return {keyword.arg: _value(keyword.value, names) for keyword in node.keywords}
         case ast.Dict():
-            return {str(key and _value(key, names)): _value(item, names) for key, item in zip(node.keys, node.values, strict=True)}
+            return {
+                str(key and _value(key, names)): _value(item, names)
+                for key, item in zip(node.keys, node.values, strict=True)
+            }
         case ast.List() | ast.Tuple():
             return [_value(item, names) for item in node.elts]
         case ast.Name():

@@ -17,7 +17,9 @@ def resize_table(table: Tensor, old: Size, new: Size) -> Tensor:
     """timm's rule: near offsets keep their place, and far ones spread out geometrically. Rows are offsets."""
     if old == new:
         return table
-    down, across = (torch.from_numpy(_resampling(before - 1, after - 1)) for before, after in zip(old, new, strict=True))
+    down, across = (
+        torch.from_numpy(_resampling(before - 1, after - 1)) for before, after in zip(old, new, strict=True)
+    )
     grid = table.reshape(*table_shape(old), -1)
     return torch.einsum("yi,xj,ijh->yxh", down.to(table.dtype), across.to(table.dtype), grid).flatten(0, 1)
 

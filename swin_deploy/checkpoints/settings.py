@@ -230,7 +230,10 @@ def _timm(name: str, arguments: Mapping[str, Any], data: Mapping[str, Any]) -> S
         pretrained_windows=_given(_numbers, arguments.get("pretrained_window_sizes", pretrained)),
         size=_given(
             parse_size,
-            arguments.get("img_size") or (data.get("input_size") or [])[1:] or data.get("img_size") or (size and size[1]),
+            arguments.get("img_size")
+            or (data.get("input_size") or [])[1:]
+            or data.get("img_size")
+            or (size and size[1]),
         ),
         activation=_given(_activation, arguments.get("act_layer", "gelu")),
         eps=1e-5,

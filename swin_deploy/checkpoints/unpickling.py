@@ -56,7 +56,9 @@ class PickledArray(Inert):
             order = "F" if is_fortran else "C"
         if dtype.arguments[0] not in ("f2", "f4", "f8", "i4", "i8"):
             return None
-        array = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype.state[1] + dtype.arguments[0])
+        array = np.frombuffer(
+            data.encode("latin1") if isinstance(data, str) else data, dtype.state[1] + dtype.arguments[0]
+        )
         return torch.from_numpy(array.reshape(shape, order=order).astype(dtype.arguments[0]))
 
 

@@ -61,7 +61,9 @@ class Swin(nn.Module):
         return outputs
 
     def checked_size(self, x: Tensor) -> Size:
-        width_axis, layout = (1, "[batch, {}, height, width]") if self.config.stem else (3, "[batch, height, width, {}]")
+        width_axis, layout = (
+            (1, "[batch, {}, height, width]") if self.config.stem else (3, "[batch, height, width, {}]")
+        )
         if x.ndim != 4 or x.shape[width_axis] != self.config.input_width:
             raise InputError(f"The input must be {layout.format(self.config.input_width)}, not {list(x.shape)}.")
         size = (x.shape[2], x.shape[3]) if self.config.stem else (x.shape[1], x.shape[2])

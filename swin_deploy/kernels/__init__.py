@@ -1,0 +1,1 @@
+"""Triton kernels, where they apply, and how they are compiled and run."""

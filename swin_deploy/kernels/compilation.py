@@ -1,0 +1,105 @@
+"""Compiling a kernel for an architecture, with or without that GPU, into PTX that TensorRT can launch."""
+
+import functools
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from swin_deploy.contract import INPUTS, SCALARS, KernelSpec
+from swin_deploy.errors import MachineError
+from swin_deploy.kernels.device.constants import Constants
+from swin_deploy.kernels.entries import ENTRIES
+
+_POINTERS = {"float16": "*fp16", "float32": "*fp32"}
+# The newest PTX that each CUDA 12 driver loads, by its minor version.
+_CUDA_12_PTX = (80, 81, 82, 83, 84, 85, 85, 86, 87, 88)
+
+
+@dataclass(frozen=True)
+class Binary:
+    spec: KernelSpec
+    name: str
+    ptx: str
+    """Takes exactly the parameters that TensorRT passes."""
+    threads: int
+    shared_bytes: int
+    compiled: Any
+    """Triton's own object, which launches on PyTorch tensors."""
+
+    def launch(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
+        """On contiguous CUDA tensors, in PyTorch's current stream."""
+        spec, shape = self.spec, inputs[0].shape
+        out = inputs[0].new_empty(spec.output_shape(shape), dtype=getattr(torch, spec.output_type))
+        self.compiled[spec.programs(shape), 1, 1](*inputs, *spec.scalars(shape), out, None)
+        return out
+
+    @functools.cached_property
+    def resources(self) -> dict[str, int]:
+        """`REG` is registers a thread, and `STACK` the bytes that spill."""
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+            cubin.write(self.compiled.asm["cubin"])
+            cubin.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name]
+            usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return {name: int(value) for name, value in re.findall(r"\b(REG|STACK|LOCAL):(\d+)", usage)}
+
+
+@functools.cache
+def compile_kernel(spec: KernelSpec, architecture: int, driver_version: int | None = None) -> Binary:
+    """`driver_version` is CUDA's, as in 12040: a driver refuses PTX that is newer than itself."""
+    pointers = {name: _POINTERS[dtype] for name, dtype in spec.input_types().items()}
+    signature = pointers | dict.fromkeys(SCALARS, "i32") | {"out": _POINTERS[spec.output_type], "S": "constexpr"}
+    # Without the promise of alignment, which TensorRT and PyTorch both keep, no load is vectorised.
+    aligned = {(at,): [["tt.divisibility", 16]] for at, kind in enumerate(signature.values()) if kind.startswith("*")}
+    source = triton.compiler.ASTSource(ENTRIES[spec.kernel], signature, {"S": Constants(spec)}, aligned)
+    options = {"num_warps": spec.tile.warps, "num_stages": spec.tile.stages}
+    target = GPUTarget("cuda", architecture, 32)
+    compiled = triton.compile(source, target=target, options=options)
+    if driver_version is not None and ptx_version(compiled.asm["ptx"]) > (newest := newest_ptx(driver_version)):
+        compiled = triton.compile(source, target=target, options=options | {"ptx_version": newest})
+    metadata = compiled.metadata
+    ptx = _without_scratch(compiled.asm["ptx"], metadata.name, len(INPUTS[spec.kernel]) + len(SCALARS) + 1)
+    # One engine holds many variants of a kernel, so each gets its own symbol.
+    name = f"{metadata.name}_{Constants(spec)!r}"
+    ptx = re.sub(rf"\b{metadata.name}(?=_param_\d|\()", name, ptx)
+    return Binary(spec, name, ptx, metadata.num_warps * 32, metadata.shared, compiled)
+
+
+def newest_ptx(driver_version: int) -> int:
+    major, minor = driver_version // 1000, driver_version % 1000 // 10
+    if major < 12:
+        raise MachineError("The kernels need an NVIDIA driver for CUDA 12 or later. Update the driver.")
+    return _CUDA_12_PTX[minor] if major == 12 else 90 + 10 * (major - 13) + minor
+
+
+def ptx_version(ptx: str) -> int:
+    return int("".join(re.findall(r"\.version (\d+)\.(\d)", ptx)[0]))
+
+
+def entry_parameters(ptx: str) -> list[str]:
+    match = re.search(r"\.entry \w+\((.*?)\)", ptx, re.DOTALL)
+    return [parameter.strip() for parameter in match[1].split(",")] if match else []
+
+
+def _without_scratch(ptx: str, name: str, count: int) -> str:
+    """Triton appends pointers to scratch memory, which TensorRT does not pass and these kernels do not read."""
+    parameters = entry_parameters(ptx)
+    ptx = re.sub(
+        r"(\.entry \w+\().*?\)",
+        lambda m: m[1] + "\n" + ",\n".join(parameters[:count]) + "\n)",
+        ptx,
+        count=1,
+        flags=re.DOTALL,
+    )
+    if any(re.search(rf"\b{name}_param_{at}\b", ptx) for at in range(count, len(parameters))):
+        raise MachineError(
+            f"This Triton gives {name} scratch memory, which a plugin cannot have. Use --attention native."
+        )
+    return ptx

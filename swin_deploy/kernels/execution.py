@@ -1,0 +1,63 @@
+"""A part under PyTorch, with kernels where they are placed and PyTorch's own operations around them."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from swin_deploy.contract import KernelSpec
+from swin_deploy.kernels.placement import Call, Choice, Gemm, place
+from swin_deploy.models.parts import NARROW_STEPS, Part
+from swin_deploy.models.windows import MapSize
+from swin_deploy.plan import Mode
+
+Launch = Callable[[KernelSpec, Sequence[Tensor]], Tensor]
+Operation = Callable[[Tensor, Tensor, MapSize], Tensor]
+
+
+class PreparedPart:
+    """Packs the weights once, on the device where the part's own are."""
+
+    def __init__(self, part: Part, mode: Mode, choice: Choice, launch: Launch, size: MapSize | None = None) -> None:
+        placements = place(part, mode, choice, size)
+        self.specs = [call.spec for placed in placements for call in placed.calls if isinstance(call, Call)]
+        self.operations: list[Operation] = []
+        for name, step in part.named_children():
+            placed = next((placed for placed in placements if name in placed.steps), None)
+            if placed is None:
+                narrow = mode == "fp16" and name in NARROW_STEPS
+                self.operations.append(
+                    functools.partial(_step, name, copy.deepcopy(step).half() if narrow else step, narrow)
+                )
+            elif name == placed.steps[0]:
+                self.operations += [
+                    _gemm(call) if isinstance(call, Gemm) else _kernel(call, launch) for call in placed.calls
+                ]
+
+    def __call__(self, x: Tensor, size: MapSize) -> Tensor:
+        shortcut = x
+        for operation in self.operations:
+            x = operation(x, shortcut, size)
+        return x.float()
+
+
+def _step(name: str, step: torch.nn.Module, narrow: bool, x: Tensor, shortcut: Tensor, size: MapSize) -> Tensor:
+    return step(x, shortcut) if name == "residual" else step(x.half() if narrow else x.float(), size)
+
+
+def _gemm(gemm: Gemm) -> Operation:
+    weight, bias = gemm.weight.T.half(), None if gemm.bias is None else gemm.bias.half()
+    return lambda x, shortcut, size: functional.linear(x.half(), weight, bias)
+
+
+def _kernel(call: Call, launch: Launch) -> Operation:
+    constants = {name: constant.contiguous() for name, constant in call.constants.items()}
+
+    def run(x: Tensor, shortcut: Tensor, size: MapSize) -> Tensor:
+        x = (x.half() if call.spec.half_in else x.float()).contiguous()
+        return launch(call.spec, call.inputs(x, shortcut.contiguous(), constants))
+
+    return run
