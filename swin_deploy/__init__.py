@@ -1,0 +1,42 @@
+"""Swin Transformer checkpoints to verified ONNX files and TensorRT engines."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from swin_deploy.errors import InputError, MachineError, SwinDeployError, VerificationError
+
+if TYPE_CHECKING:
+    from swin_deploy.conversion.replacing import convert
+    from swin_deploy.serving.predictor import Predictor
+    from swin_deploy.workflows.building import build_engine
+    from swin_deploy.workflows.exporting import export_onnx
+    from swin_deploy.workflows.loading import load
+    from swin_deploy.workflows.verifying import verify
+
+# Imported on first use: `--help` and `Predictor` must not wait for torch.
+_HOMES = {
+    "build_engine": "workflows.building",
+    "convert": "conversion.replacing",
+    "export_onnx": "workflows.exporting",
+    "load": "workflows.loading",
+    "Predictor": "serving.predictor",
+    "verify": "workflows.verifying",
+}
+__all__ = [
+    "InputError",
+    "MachineError",
+    "Predictor",
+    "SwinDeployError",
+    "VerificationError",
+    "build_engine",
+    "convert",
+    "export_onnx",
+    "load",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

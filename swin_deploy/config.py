@@ -90,6 +90,12 @@ class SwinConfig:
         """Each stage's height and width in tokens."""
         return map_sizes(self.stem, [bool(stage.merged_from) for stage in self.stages], size)
 
+    def output_shape(self, output: Output, sides: tuple[Extent, Extent]) -> list[Extent]:
+        """After the batch axis, given the height and width of the output's stage."""
+        width = self.stages[output.stage].width
+        shapes = {"logits": [output.classes], "embedding": [width], "map": [width, *sides], "tokens": [*sides, width]}
+        return shapes[output.kind]
+
     def refusal(self, size: Size) -> str | None:
         """Why this network is not what the source library computes at `size`, if it is not."""
         maps = self.map_sizes(size)

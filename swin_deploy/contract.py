@@ -14,6 +14,8 @@ from swin_deploy.records import from_json
 from swin_deploy.sizes import Size
 
 NAMESPACE = "swin_deploy"
+# Stands for a Swin in a whole model's graph until its own nodes are spliced in. No file holds one.
+ISLAND_OP = "island"
 ARCHITECTURES = (80, 86, 87, 89, 90, 100, 120)
 # A launch needs an opt-in beyond this, and TensorRT does not document that it asks for one.
 PLUGIN_SHARED_BYTES = 48 * 1024

@@ -75,6 +75,12 @@ class LoadOptions:
         return SizeRange(least, self.image_size or nearest, most)
 
 
+def portable(path: PathLike) -> str:
+    """Absolute, but without spelling out the home folder, since artifacts get passed on."""
+    whole = Path(path).expanduser().absolute()
+    return str("~" / whole.relative_to(Path.home()) if whole.is_relative_to(Path.home()) else whole)
+
+
 def parse_numbers(value: str | int | Sequence[int], option: str) -> tuple[int, ...]:
     items: Any = (
         value.replace(",", " ").split() if isinstance(value, str) else [value] if isinstance(value, int) else value

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from swin_deploy.errors import InputError, first_line
-from swin_deploy.sizes import Size
+from swin_deploy.sizes import MAX_PIXELS, Size
 
 DATA = Path(__file__).parent / "data"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -55,6 +55,8 @@ class Preprocessing:
         channels = len(self.mean)
         picture = picture.convert("L" if channels == 1 else "RGB")
         high, wide = self._resized((picture.height, picture.width), size)
+        if high * wide > 4 * MAX_PIXELS:
+            raise InputError(f"a picture of {picture.height}x{picture.width} is too narrow to resize")
         picture = picture.resize((wide, high), Image.Resampling[self.interpolation.upper()])
         if self.resize == "fit" and not self.centre_padding:
             canvas = Image.new(
@@ -82,9 +84,14 @@ class Preprocessing:
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
         """uint8 [..., height, width, channels] to float32 [..., channels, height, width]."""
         planes = np.moveaxis(pixels[..., ::-1] if self.bgr else pixels, -1, -3).astype(np.float32, order="C")
-        planes -= np.float32(255) * np.array(self.mean, np.float32)[:, None, None]
-        planes /= np.float32(255) * np.array(self.std, np.float32)[:, None, None]
+        mean, std = self.raw_statistics()
+        planes -= mean
+        planes /= std
         return planes
+
+    def raw_statistics(self) -> np.ndarray:
+        """Mean and std for pixels of 0..255, as [2, channels, 1, 1]."""
+        return np.float32(255) * np.array([self.mean, self.std], np.float32)[..., None, None]
 
     def prepare(self, picture: Image.Image, size: Size, input_format: InputFormat = "float") -> np.ndarray:
         pixels = self.pixels(picture, size)

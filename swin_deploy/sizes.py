@@ -77,3 +77,23 @@ class SizeRange:
             min(high_width, (low_width + (high_width - low_width) // 2) | 1),
         )
         return list(dict.fromkeys([self.smallest, awkward, (low_height, high_width), self.usual, self.largest]))
+
+
+def default_batches(sizes: SizeRange | None) -> tuple[int, int, int]:
+    """Smallest, usual and largest. An engine reserves memory for the largest, so that shrinks as pictures grow."""
+    area = sizes.largest[0] * sizes.largest[1] if sizes else 224 * 224
+    most = min(64, 1 << max(0, (5_000_000 // area).bit_length() - 1))
+    return 1, 8 if most >= 32 else 1, most
+
+
+def choose_batches(
+    sizes: SizeRange | None, least: int | None, usual: int | None, most: int | None
+) -> tuple[int, int, int]:
+    given = [batch for batch in (least, usual, most) if batch is not None]
+    for batch in given:
+        check_batch(batch, sizes.largest if sizes else (1, 1))
+    if given != sorted(given):
+        raise InputError("--min-batch, --opt-batch and --max-batch must not decrease.")
+    defaults = default_batches(sizes)
+    least, most = least or 1, most or max(defaults[2], *given, 1)
+    return least, usual or min(max(defaults[1], least), most), most

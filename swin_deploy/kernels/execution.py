@@ -23,7 +23,6 @@ class PreparedPart:
 
     def __init__(self, part: Part, mode: Mode, choice: Choice, launch: Launch, size: MapSize | None = None) -> None:
         placements = place(part, mode, choice, size)
-        self.specs = [call.spec for placed in placements for call in placed.calls if isinstance(call, Call)]
         self.operations: list[Operation] = []
         for name, step in part.named_children():
             placed = next((placed for placed in placements if name in placed.steps), None)

@@ -3,7 +3,6 @@
 Triton chooses between its compiler and its interpreter when it is imported, so the interpreter gets its own process.
 """
 
-import os
 import pickle
 import subprocess
 import sys
@@ -12,15 +11,16 @@ from typing import Self
 
 import torch
 
+from swin_deploy.children import python_child
 from swin_deploy.contract import KernelSpec
 from swin_deploy.errors import MachineError
 
 
 class Interpreter:
     def __enter__(self) -> Self:
-        environment = os.environ | {"TRITON_INTERPRET": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
-        command = [sys.executable, "-P", "-W", "ignore", "-m", __name__]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self.process = python_child(
+            __name__, environment={"TRITON_INTERPRET": "1"}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
         return self
 
     def __exit__(self, *_: object) -> None:

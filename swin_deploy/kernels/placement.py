@@ -99,6 +99,10 @@ def place(part: Part, mode: Mode, choice: Choice, size: MapSize | None = None) -
     return [Placement(placement.steps, tuple(map(tiled, placement.calls))) for placement in placements]
 
 
+def kernel_specs(part: Part, mode: Mode, choice: Choice, size: MapSize | None = None) -> list[KernelSpec]:
+    return [call.spec for placed in place(part, mode, choice, size) for call in placed.calls if isinstance(call, Call)]
+
+
 def _names(part: Part) -> tuple[str, ...]:
     return tuple(name for name, _ in part.named_children())
 

@@ -14,6 +14,7 @@ from swin_deploy.models.windows import MapSize
 PartKind = Literal["stem", "position", "merge", "attention", "mlp", "output"]
 # The steps that fp16 applies to. Norms, residuals, the stem and the outputs stay in fp32.
 NARROW_STEPS = frozenset({"windows", "proj", "fc1", "activation", "fc2", "reduction"})
+NARROW_KINDS = ("merge", "attention", "mlp")
 
 
 class Part(nn.Module):
@@ -22,6 +23,17 @@ class Part(nn.Module):
         self.kind, self.stage = kind, stage
         for name, step in steps.items():
             self.add_module(name, step)
+
+    @property
+    def input_width(self) -> int:
+        """Of a stem, a merge or a half block."""
+        if self.kind == "stem":
+            return self.get_parameter("patches.weight").shape[1]
+        return (
+            len(self.get_parameter("reduction.weight")) // 4
+            if self.kind == "merge"
+            else len(self.get_parameter("norm.weight"))
+        )
 
     def forward(self, x: Tensor, size: MapSize) -> Tensor:
         shortcut = x

@@ -1,7 +1,8 @@
 """The inference-only Swin that every checkpoint loads into and every export traces."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,22 @@ from swin_deploy.models.windows import MapSize
 from swin_deploy.sizes import Size, SizeRange
 
 PartRunner = Callable[[str, Part, Tensor, MapSize], Tensor]
+
+
+@contextlib.contextmanager
+def true_fp32() -> Iterator[None]:
+    """TF32 costs as much accuracy as fp16 does, and PyTorch's convolutions use it by default."""
+    backends: Any = torch.backends
+    switches = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision
 
 
 def run_part(name: str, part: Part, x: Tensor, size: MapSize) -> Tensor:
@@ -34,8 +51,21 @@ class Swin(nn.Module):
             if weights[name].shape != blank.shape:
                 raise InputError(f"{name} has shape {list(weights[name].shape)}, not {list(blank.shape)}.")
             owner, _, leaf = name.rpartition(".")
-            setattr(self.get_submodule(owner), leaf, nn.Parameter(weights[name].contiguous(), requires_grad=False))
+            weight = weights[name]
+            shared = (
+                weight if isinstance(weight, nn.Parameter) else nn.Parameter(weight.contiguous(), requires_grad=False)
+            )
+            setattr(self.get_submodule(owner), leaf, shared)
         self.eval()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Moves between devices, and ignores `half()`: precision is chosen part by part, from fp32 weights."""
+
+        def moved(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            return result if result.dtype == tensor.dtype else tensor.to(result.device)
+
+        return super()._apply(moved, recurse)
 
     def weights(self) -> dict[str, Tensor]:
         return {name: weight.detach() for name, weight in self.named_parameters()}
@@ -66,12 +96,15 @@ class Swin(nn.Module):
         )
         if x.ndim != 4 or x.shape[width_axis] != self.config.input_width:
             raise InputError(f"The input must be {layout.format(self.config.input_width)}, not {list(x.shape)}.")
+        if not x.is_floating_point():
+            raise InputError(f"The input must be normalised floating point, not {x.dtype}.")
         size = (x.shape[2], x.shape[3]) if self.config.stem else (x.shape[1], x.shape[2])
         self.config.check(SizeRange.fixed(size))
         return size
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        return self.run(x, self.checked_size(x))
+        with true_fp32():
+            return self.run(x.float(), self.checked_size(x))
 
     def forward(self, pixel_values: Tensor) -> Any:
         outputs = self.outputs(pixel_values)

@@ -1,0 +1,3 @@
+from swin_deploy.cli import main
+
+main()

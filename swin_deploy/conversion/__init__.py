@@ -1,0 +1,1 @@
+"""Our Swin inside other people's models."""

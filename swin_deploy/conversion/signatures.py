@@ -1,0 +1,73 @@
+"""A model with any inputs and outputs, as one with named tensors for both."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from swin_deploy.accuracy import Arrays
+from swin_deploy.errors import InputError
+from swin_deploy.models.swin import true_fp32
+
+Examples = Tensor | Sequence[Any] | Mapping[str, Any]
+
+
+def _leaves(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name or "output", value
+    elif isinstance(value, Mapping) or hasattr(value, "_asdict"):
+        for key, item in (value if isinstance(value, Mapping) else value._asdict()).items():
+            yield from _leaves(item, f"{name}_{key}" if name else str(key))
+    elif isinstance(value, list | tuple):
+        for at, item in enumerate(value):
+            yield from _leaves(item, f"{name or 'output'}_{at}")
+
+
+class Named(nn.Module):
+    """Arguments that are not tensors stay as the example gives them."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        examples: Examples,
+        keep: Sequence[str] | None = None,
+        rename: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.keep, self.rename = model, keep, rename
+        self.by_keyword = isinstance(examples, Mapping)
+        if not isinstance(examples, Mapping):
+            values = [examples] if isinstance(examples, Tensor) else list(examples)
+            parameters = inspect.signature(model.forward).parameters.values()
+            names = [found.name for found in parameters if found.kind is found.POSITIONAL_OR_KEYWORD]
+            examples = {(names[at:] or [f"input_{at}"])[0]: value for at, value in enumerate(values)}
+        self.arguments = dict(examples)
+        tensors = {name: value.detach().cpu() for name, value in self.arguments.items() if isinstance(value, Tensor)}
+        nested = [name for name, value in self.arguments.items() if name not in tensors and any(_leaves(value, name))]
+        if nested or not tensors or not next(iter(tensors.values())).ndim:
+            raise InputError(
+                "example_inputs must give each tensor as an argument of its own, the first with a batch axis."
+            )
+        self.examples = {name: (x.float() if x.is_floating_point() else x).numpy() for name, x in tensors.items()}
+        self.eval()
+
+    def named(self, *tensors: Tensor) -> dict[str, Tensor]:
+        arguments = self.arguments | dict(zip(self.examples, tensors, strict=True))
+        result = self.model(**arguments) if self.by_keyword else self.model(*arguments.values())
+        outputs = {name: x for name, x in _leaves(result, "") if self.keep is None or name in self.keep}
+        if not outputs or (self.rename and len(self.rename) != len(outputs)):
+            raise InputError(
+                f"The model returns {len(outputs)} tensors ({', '.join(outputs)}), and needs a name for each."
+            )
+        return dict(zip(self.rename or outputs, outputs.values(), strict=True))
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.named(*tensors).values())
+
+    def run(self, feed: Arrays) -> Arrays:
+        with torch.no_grad(), true_fp32():
+            return {
+                name: x.numpy() for name, x in self.named(*(torch.tensor(feed[name]) for name in self.examples)).items()
+            }

@@ -1,0 +1,1 @@
+"""Building and running TensorRT engines. Only `plugin` imports torch, and only in the builder's process."""

@@ -1,0 +1,30 @@
+"""What the builder compiled, read from its verbose log."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+LAYER_PREFIX = "Name: "
+_BYTES = {"Half": 2, "BFloat16": 2, "Float": 4, "Int8": 1, "UInt8": 1, "Bool": 1, "Int32": 4, "Int64": 8}
+
+
+@dataclass(frozen=True)
+class Layers:
+    kernels: int
+    fused_attention: int
+    tensor_bytes: int | None
+    """In and out of every kernel, for one batch. Known only where the profile has one shape."""
+
+
+def read_layers(lines: Iterable[str]) -> Layers | None:
+    kernels, fused, moved, is_fixed = 0, 0, 0, True
+    for line in lines:
+        tensors = re.findall(r"Dimensions: \[([-\d, ]*)\][^}]*?Datatype: (\w+)", line)
+        if tensors:
+            kernels += 1
+            fused += "_gemm_mha_v2" in line.partition(",")[0]
+        for dimensions, kind in tensors:
+            is_fixed &= "-" not in dimensions
+            moved += math.prod(map(int, re.findall(r"\d+", dimensions))) * _BYTES.get(kind, 4)
+    return Layers(kernels, fused, moved if is_fixed else None) if kernels else None

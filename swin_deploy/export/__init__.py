@@ -1,0 +1,1 @@
+"""From PyTorch to ONNX graphs, and running those graphs faithfully on a CPU."""

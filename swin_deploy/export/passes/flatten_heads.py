@@ -1,0 +1,44 @@
+"""Give attention one batch axis, which is the form that TensorRT compiles to a fused kernel with no copies."""
+
+import onnx_graphsurgeon as gs
+
+from swin_deploy.export.graphs import Builder, Steps, redirect, tidy
+from swin_deploy.models.layers import WindowAttention
+
+
+def flatten_heads(graph: gs.Graph, blocks: dict[str, WindowAttention]) -> int:
+    """Expects to match each of `blocks`."""
+    steps, rewritten = Steps(graph), 0
+    for name, attention in blocks.items():
+        nodes = steps.nodes(f"{name}/windows/attend")
+        if sorted(node.op for node in nodes) != ["Add", "MatMul", "MatMul", "Softmax", *["Transpose"] * 4]:
+            continue
+        scores, mixed = (node for node in nodes if node.op == "MatMul")
+        bias = scores.o().inputs[1]
+        query, key, value = (node.inputs[0] for node in (scores.i(0), scores.i(1), mixed.i(1)))
+        add, tokens, heads = Builder(graph, f"{name}/windows/attend"), attention.windowing.tokens, attention.heads
+        by_head = []
+        for tensor, order in ((query, [1, 0, 2]), (key, [1, 2, 0]), (value, [1, 0, 2])):
+            source = tensor.inputs[0].inputs[0] if tensor.inputs[0].op == "Reshape" else tensor
+            by_head.append(add("Transpose", add("Reshape", source, [tokens, -1, attention.width // heads]), perm=order))
+        by_window = add("Reshape", add("MatMul", *by_head[:2]), _score_shape(add, bias, heads, tokens))
+        weights = add("Softmax", add("Reshape", add("Add", by_window, bias), [-1, tokens, tokens]), axis=-1)
+        redirect(nodes[-1].outputs[0], add("Transpose", add("MatMul", weights, by_head[2]), perm=[1, 0, 2]))
+        rewritten += 1
+    tidy(graph)
+    return rewritten
+
+
+def _score_shape(add: Builder, bias: gs.Tensor, heads: int, tokens: int) -> list[int] | gs.Variable:
+    """A bias with masks has an axis for the windows."""
+    shape = [-1, heads, tokens, tokens]
+    if isinstance(bias, gs.Constant):
+        return list(bias.shape[:-4]) + shape
+    if bias.inputs[0].op != "Gather":
+        return shape
+    kinds = bias.inputs[0].inputs[1]
+    return (
+        [len(kinds.values), *shape]
+        if isinstance(kinds, gs.Constant)
+        else add("Concat", add("Shape", kinds), shape, axis=0)
+    )

@@ -1,0 +1,21 @@
+"""Make a picture outside the exported range an error. ONNX has no assertion, but a Reshape can be made to fail."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from swin_deploy.export.graphs import Builder, redirect, tidy
+from swin_deploy.sizes import SizeRange
+
+
+def guard_sizes(graph: gs.Graph, sizes: SizeRange) -> int:
+    """Expects one input."""
+    for pixels in graph.inputs:
+        readers, add = list(pixels.outputs), Builder(graph, f"guard/picture size must be {sizes}")
+        sides = add("Gather", add("Shape", pixels), [2, 3], axis=0)
+        allowed = add("Min", add("Max", sides, list(sizes.smallest)), list(sizes.largest))
+        # Stepping further out for any excess keeps one side's surplus from making up for the other's lack.
+        excess = add("ReduceSum", add("Abs", add("Sub", sides, allowed)), keepdims=1)
+        shape = add("Concat", np.zeros(2, np.int64), add("Add", sides, excess), axis=0)
+        redirect(pixels, add("Reshape", pixels, shape), readers)
+    tidy(graph)
+    return len(graph.inputs)

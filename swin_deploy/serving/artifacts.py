@@ -1,0 +1,62 @@
+"""An ONNX file or an engine, with what it says about itself."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from swin_deploy import onnx_files
+from swin_deploy.accuracy import Arrays
+from swin_deploy.engines.cuda import find_gpu
+from swin_deploy.engines.runtime import open_engine
+from swin_deploy.engines.sidecar import EngineRecord, read_record
+from swin_deploy.errors import InputError
+from swin_deploy.manifest import Manifest
+from swin_deploy.options import PathLike
+from swin_deploy.sizes import MAX_BATCH
+
+PLAN_SUFFIXES = (".plan", ".engine", ".trt")
+
+
+def is_artifact(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in (".onnx", *PLAN_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    path: Path
+    manifest: Manifest
+    engine: EngineRecord | None
+
+    @classmethod
+    def read(cls, location: PathLike) -> "Artifact":
+        path = Path(location).expanduser()
+        if not is_artifact(path):
+            raise InputError(f"{location} is not an .onnx file or a .plan engine. Make one with: swin-deploy export")
+        if not path.is_file():
+            raise InputError(f"{location} does not exist.")
+        if path.suffix.lower() == ".onnx":
+            return cls(path, onnx_files.read_manifest(path), None)
+        record = read_record(path)
+        return cls(path, record.manifest, record)
+
+    @property
+    def batch_range(self) -> tuple[int, int]:
+        return (self.engine.batches[0], self.engine.batches[2]) if self.engine else (1, MAX_BATCH)
+
+    def session(self) -> onnx_files.Session:
+        if self.manifest.attention == "plugin":
+            raise InputError(
+                f"{self.path} holds plugin nodes, which only TensorRT runs. Run: swin-deploy build-engine {self.path}"
+            )
+        return onnx_files.Session(self.path, gpu=find_gpu() is not None)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[tuple[Callable[[Arrays], Arrays], str]]:
+        """A function that runs it, and the device that it really runs on."""
+        if self.engine:
+            with open_engine(self.path, self.engine) as engine:
+                yield engine, str(find_gpu())
+        else:
+            session = self.session()
+            yield session, str(find_gpu()) if session.on_gpu else "CPU"

@@ -1,0 +1,1 @@
+"""Latency and throughput, ours beside the peers."""

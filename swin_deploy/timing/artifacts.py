@@ -1,0 +1,65 @@
+"""ONNX files and engines as contenders."""
+
+import contextlib
+from pathlib import Path
+
+from swin_deploy.engines.backends import TITLES, Backend
+from swin_deploy.engines.cuda import find_gpu
+from swin_deploy.engines.runtime import Engine, open_engine
+from swin_deploy.errors import InputError
+from swin_deploy.latency import wall_clock
+from swin_deploy.manifest import Manifest
+from swin_deploy.serving.artifacts import Artifact
+from swin_deploy.sizes import Size
+from swin_deploy.timing.contenders import Clocks, Contender, random_feed
+
+
+def artifact_contender(
+    artifact: Artifact, size: Size | None, stack: contextlib.ExitStack, name: str | None = None, is_peer: bool = False
+) -> Contender:
+    manifest = artifact.manifest
+    name = name or (f"swin-deploy {manifest.plan.precision}" if manifest.islands else artifact.path.name)
+    if artifact.engine:
+        engine = stack.enter_context(open_engine(artifact.path, artifact.engine))
+        return _engine(
+            f"{name}, {manifest.attention} attention",
+            engine,
+            artifact.engine.target.backend,
+            manifest,
+            size,
+            artifact.batch_range,
+            is_peer,
+        )
+    session = artifact.session()
+
+    def prepare(batch: int) -> Clocks:
+        feed = random_feed(manifest, batch, size)
+        session(feed)
+        round_trip = wall_clock(lambda: session(feed))
+        return (wall_clock(session.resident(feed)), round_trip) if session.on_gpu else (round_trip, None)
+
+    return Contender(f"{name}, onnxruntime", str(find_gpu()) if session.on_gpu else "CPU", prepare, is_peer)
+
+
+def plan_contender(
+    name: str, plan: Path, backend: Backend, manifest: Manifest, size: Size, most: int, stack: contextlib.ExitStack
+) -> Contender:
+    """A peer's engine, which has no sidecar."""
+    return _engine(name, stack.enter_context(Engine(plan, backend)), backend, manifest, size, (1, most), True)
+
+
+def _engine(
+    name: str,
+    engine: Engine,
+    backend: Backend,
+    manifest: Manifest,
+    size: Size | None,
+    batch_range: tuple[int, int],
+    is_peer: bool,
+) -> Contender:
+    def prepare(batch: int) -> Clocks:
+        if not batch_range[0] <= batch <= batch_range[1]:
+            raise InputError("the engine takes batches of {} to {}".format(*batch_range))
+        return engine.clocks(random_feed(manifest, batch, size))
+
+    return Contender(f"{name}, {TITLES[backend]}", str(find_gpu()), prepare, is_peer)

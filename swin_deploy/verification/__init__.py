@@ -1,0 +1,1 @@
+"""Comparing an artifact with PyTorch, and choosing a precision plan that passes."""

@@ -1,0 +1,137 @@
+"""The inputs that a comparison runs."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from swin_deploy.accuracy import Arrays
+from swin_deploy.errors import InputError
+from swin_deploy.manifest import Manifest
+from swin_deploy.pictures import Preprocessing, open_picture
+from swin_deploy.sizes import Size, show
+
+CHOOSING, HELD_OUT, FLAT = "pictures that chose the plan", "held-out pictures", "black, white and flat pictures"
+# None is the traced batch, and the mix shows a batch that was frozen at any one size.
+BATCHES = (3, 1, 4)
+# Beyond these a picture holds tokens enough by itself, and the shipped photographs are not all used.
+SMALL_PIXELS, LARGE_PIXELS = 400 * 400, 1200 * 1000
+_FLAT_COLOURS = ((0, 0, 0), (255, 255, 255), (70, 130, 180))
+
+
+@dataclass
+class Case:
+    feed: Arrays
+    """As the artifact takes it."""
+    reference_feed: Arrays
+    """As PyTorch takes it."""
+    groups: tuple[str, ...] = ()
+    known: dict[str, Arrays] = field(default_factory=dict)
+    """Each reference's outputs, once it has run."""
+
+    @property
+    def batch(self) -> int:
+        return len(next(iter(self.feed.values())))
+
+
+def rows(arrays: Arrays, wanted: Sequence[int], batch: int) -> Arrays:
+    """These rows, cyclically, of each array that has the batch axis."""
+    return {
+        name: array[np.array(wanted) % batch] if array.shape[:1] == (batch,) else array
+        for name, array in arrays.items()
+    }
+
+
+def spread(files: Sequence[Path], most: int) -> list[Path]:
+    """Evenly, since a folder of class folders is sorted by class."""
+    count = min(most, len(files))
+    return [files[at * len(files) // count] for at in range(count)]
+
+
+@dataclass(frozen=True)
+class CaseMaker:
+    manifest: Manifest
+    examples: Arrays | None = None
+    """A whole model's example inputs. They fill every input that is not the picture."""
+    batch_range: tuple[int, int] = (1, max(BATCHES))
+
+    def photographs(self, files: Sequence[Path], use_all: bool, planning: bool = False) -> Iterator[Case]:
+        """At each trial size. The user's pictures are all run at the usual size, however large it is."""
+        if self.manifest.sizes is None:
+            yield from self._variations(planning)
+            return
+        sizes = self.manifest.sizes
+        main = sizes.usual if use_all else sizes.smallest
+        queue, number = itertools.cycle(files), 0
+        for size in dict.fromkeys([main, *sizes.trial_sizes()]):
+            area = size[0] * size[1]
+            batches = (
+                BATCHES
+                if area <= SMALL_PIXELS
+                else (1,)
+                if area > LARGE_PIXELS or size != main
+                else (3, 1)
+                if use_all or planning
+                else (3,)
+            )
+            left = 1 if size != main else len(files) if use_all or area <= SMALL_PIXELS else sum(batches)
+            left = (
+                max(left, 2 if area > LARGE_PIXELS else 4)
+                if size == main and (planning or area <= SMALL_PIXELS)
+                else left
+            )
+            for turn, batch in enumerate(itertools.cycle(batches)):
+                if left <= 0:
+                    break
+                batch = self._allowed(min(batch, left))
+                held_out = number % 3 == 2 or (turn == 1 and batches != BATCHES) or (turn == 1 and len(files) <= 4)
+                groups = (HELD_OUT if held_out else CHOOSING,) * planning + (show(size),) * sizes.dynamic
+                yield self.case([open_picture(file) for file in itertools.islice(queue, batch)], size, groups)
+                left, number = left - batch, number + 1
+
+    def flat(self) -> list[Case]:
+        """Rounding errors that cancel over a photograph's tokens add up where all tokens are alike."""
+        if self.manifest.sizes is None:
+            return []
+        size = self.manifest.sizes.smallest
+        pictures = [Image.new("RGB", size[::-1], colour) for colour in _FLAT_COLOURS]
+        if size[0] * size[1] > SMALL_PIXELS:
+            bands = np.array(_FLAT_COLOURS, np.uint8)[:, None]
+            pictures = [Image.fromarray(bands).resize(size[::-1], Image.Resampling.NEAREST)]
+        batch = self._allowed(len(pictures))
+        return [self.case((pictures * batch)[at : at + batch], size, (FLAT,)) for at in range(0, len(pictures), batch)]
+
+    def _allowed(self, batch: int) -> int:
+        return min(max(batch, self.batch_range[0]), self.batch_range[1])
+
+    def case(self, pictures: Sequence[Image.Image], size: Size, groups: tuple[str, ...] = ()) -> Case:
+        preprocessing, name = self.manifest.preprocessing or self._like_example(), self.manifest.inputs[0].name
+        raw = np.stack([preprocessing.pixels(picture, size) for picture in pictures])
+        reference_feed = self._example_rows(len(pictures)) | {name: preprocessing.normalise(raw)}
+        return Case(
+            reference_feed | ({name: raw} if self.manifest.input_format == "uint8" else {}), reference_feed, groups
+        )
+
+    def _like_example(self) -> Preprocessing:
+        """Photographs with the example's own level and contrast, where the real preprocessing is unknown."""
+        if not self.examples:
+            raise InputError(f"{self.manifest.name} does not say how its pictures are prepared. Give --source.")
+        example = self.examples[self.manifest.inputs[0].name]
+        std = 0.25 / (float(example.std()) or 1.0)
+        mean = 0.45 - float(example.mean()) * std
+        return Preprocessing("cover", mean=(mean,) * example.shape[1], std=(std,) * example.shape[1])
+
+    def _example_rows(self, batch: int) -> Arrays:
+        examples = self.examples or {}
+        return rows(examples, range(batch), len(next(iter(examples.values()), ())))
+
+    def _variations(self, planning: bool) -> Iterator[Case]:
+        """For a model whose first input is no picture: the examples, each row's values rotated differently."""
+        name = self.manifest.inputs[0].name
+        for number, batch in enumerate(map(self._allowed, BATCHES)):
+            feed = self._example_rows(batch)
+            feed[name] = np.stack([np.roll(row, 4 * number + at) for at, row in enumerate(feed[name])])
+            yield Case(feed, feed, (HELD_OUT if number == 2 else CHOOSING,) * planning)

@@ -1,0 +1,209 @@
+"""`build-engine`: an ONNX file or a checkpoint to a verified engine. An unchanged build never imports torch."""
+
+import contextlib
+import hashlib
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from swin_deploy import storage
+from swin_deploy.accuracy import DEFAULT_TOLERANCE
+from swin_deploy.checkpoints.sources import locate
+from swin_deploy.engines import sidecar
+from swin_deploy.engines.backends import Target, choose_target
+from swin_deploy.engines.build import default_timing_cache
+from swin_deploy.engines.cuda import find_gpu
+from swin_deploy.engines.sidecar import EngineRecord
+from swin_deploy.errors import InputError, MachineError
+from swin_deploy.manifest import Attention, Manifest, versions
+from swin_deploy.options import LoadOptions, PathLike, check_choice, portable
+from swin_deploy.pictures import picture_files
+from swin_deploy.serving.artifacts import PLAN_SUFFIXES, Artifact, is_artifact
+from swin_deploy.sizes import choose_batches, show
+from swin_deploy.workflows.request import Request, output_path
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Built:
+    path: Path
+    engine: EngineRecord
+    skipped: bool
+    """The engine was already there, built from the same inputs."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def build_engine(
+    source: PathLike,
+    path: PathLike | None = None,
+    *,
+    precision: str | None = None,
+    strict: bool = False,
+    tolerance: float | None = None,
+    attention: str = "auto",
+    backend: str = "auto",
+    min_batch: int | None = None,
+    opt_batch: int | None = None,
+    max_batch: int | None = None,
+    timing_cache: PathLike | None = None,
+    input_format: str | None = None,
+    images: PathLike | None = None,
+    rest: str = "fp32",
+    force: bool = False,
+    **load_options: Any,
+) -> Built:
+    """fp16, unless `source` is an ONNX file that is already fp16 or int8. `load_options` are those of `load`.
+
+    Raises VerificationError, and leaves any earlier engine as it was, if the result does not match PyTorch.
+    """
+    check_choice(attention, ("auto", "plugin", "native"), "--attention")
+    check_choice(backend, ("auto", "tensorrt", "rtx"), "--backend")
+    options, asked_batches = LoadOptions.parse(**load_options), (min_batch, opt_batch, max_batch)
+    choose_batches(None, *asked_batches)
+    output_path(path, "engines", "", PLAN_SUFFIXES)
+    artifact = _exported(source, options) if is_artifact(source) else None
+    was = artifact.manifest if artifact else Manifest("")
+    is_lowered = was.plan.precision != "fp32"
+    request = Request.parse(
+        precision or (was.plan.precision if is_lowered else "fp16"),
+        strict or was.rule.strict,
+        tolerance if tolerance is not None else was.rule.tolerance if is_lowered else DEFAULT_TOLERANCE,
+        input_format or was.input_format,
+        images,
+        rest,
+    )
+    if is_lowered:
+        attention = _as_it_stands(source, was, request, attention)
+    else:
+        request.check_calibration()
+    target = choose_target(backend, find_gpu())
+    attentions, why = _attentions(attention, request, target)
+    located = None if artifact else locate(source)
+    plan = output_path(path, "engines", located.name if located else Path(source).stem, PLAN_SUFFIXES)
+    files = (
+        [*located.files, *(located.folder.glob("*.json") if located.folder else ())]
+        if located
+        else [Path(source).expanduser()]
+    )
+    files += [Path(file) for file in (options.config, options.labels) if file] + (
+        picture_files(images) if images else []
+    )
+    key = _request_key(files, request, options, attentions, target, asked_batches)
+    with contextlib.suppress(InputError, OSError):
+        if (
+            not force
+            and (record := sidecar.read_record(plan)).request == key
+            and all(plan.with_name(name).exists() for name in record.manifest.companions)
+        ):
+            return Built(plan, record, skipped=True)
+
+    from swin_deploy.workflows import candidates, subjects
+
+    subject = subjects.from_artifact(artifact, library=False) if artifact else subjects.from_source(source, options)
+    batches = choose_batches(subject.manifest.sizes, *asked_batches)
+    if artifact and not is_lowered:
+        candidates.use_weights_of(artifact, subject)
+    cache = Path(timing_cache).expanduser() if timing_cache else default_timing_cache(target)
+    with storage.staging(plan) as folder:
+        tried, cases = [], list[Any]()
+        for kind in attentions:
+            (folder / kind).mkdir()
+            tried.append(candidate := candidates.Candidate(kind, folder / kind / plan.name, target, batches, cache))
+            try:
+                if artifact and is_lowered:
+                    candidate.take(artifact, subject, request)
+                else:
+                    cases = candidate.lower(subject, request, cases)
+            except MachineError as error:
+                candidate.trouble = error
+        best = candidates.fastest(tried)
+        assert best.manifest
+        if len(tried) > 1:
+            why = f"the faster that passes at batch {batches[1]}: {'; '.join(map(str, tried))}"
+        given = {
+            "precision": request.rule.precision,
+            "tolerance": request.rule.tolerance,
+            "input_format": input_format,
+            "images": images and portable(images),
+            "rest": request.rest_in_fp16 and rest,
+        }
+        given |= dict(zip(("min_batch", "opt_batch", "max_batch"), batches, strict=True)) | vars(options)
+        origin = portable(source) if artifact else best.manifest.source or ""
+        record = EngineRecord(
+            storage.digest(best.plan),
+            storage.digest(best.onnx),
+            key,
+            origin,
+            (*_arguments(given), *["--strict"] * request.rule.strict),
+            target,
+            batches,
+            best.manifest,
+            why,
+            best.layers,
+        )
+        sidecar.publish(best.plan, record, plan)
+    return Built(plan, record, skipped=False)
+
+
+def _exported(source: PathLike, options: LoadOptions) -> Artifact:
+    artifact = Artifact.read(source)
+    if artifact.engine or not artifact.manifest.islands:
+        raise InputError(f"{source} is not an ONNX file from `swin-deploy export`. Give one, or the checkpoint.")
+    if given := [name for name, value in vars(options).items() if value is not None]:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} was fixed when {source} was exported. Give the checkpoint instead."
+        )
+    return artifact
+
+
+def _as_it_stands(source: PathLike, was: Manifest, request: Request, attention: str) -> str:
+    have = was.plan.precision, was.rule.strict, was.input_format, was.attention
+    if (
+        request.rule.precision,
+        request.rule.strict,
+        request.input_format,
+        was.attention if attention == "auto" else attention,
+    ) != have:
+        raise InputError(
+            f"{source} is already {was.rule} with {was.attention} attention, and is built as it stands. For anything else, give an fp32 export or the checkpoint."
+        )
+    return was.attention
+
+
+def _attentions(asked: str, request: Request, target: Target) -> tuple[list[Attention], str]:
+    """Those to try, and why if there is only one."""
+    refusal = target.plugin_refusal()
+    if asked == "plugin" and refusal:
+        raise MachineError(f"Plugin attention cannot be built here: {refusal}")
+    if asked != "auto":
+        return ["plugin" if asked == "plugin" else "native"], "it was asked for, or the ONNX file already had it"
+    if request.rule.precision != "fp16":
+        return ["native"], "the plugins compute in fp16"
+    return (["native"], refusal) if refusal else (["plugin", "native"], "")
+
+
+def _request_key(files: list[Path], request: Request, *settings: object) -> str:
+    code = list(Path(__file__).parents[1].rglob("*.py"))
+    digests = sorted(storage.digest(file) for file in files + code if file.is_file())
+    return hashlib.sha256(
+        repr((digests, replace(request, images=None), settings, versions("torch", "triton"))).encode()
+    ).hexdigest()
+
+
+def _arguments(given: dict[str, Any]) -> list[str]:
+    words = []
+    for name, value in given.items():
+        if value:
+            text = (
+                ",".join(map(str, value))
+                if name == "stages"
+                else show(value)
+                if isinstance(value, tuple)
+                else str(value)
+            )
+            words += [f"--{name.replace('_', '-')}", str(Path(text).expanduser()) if name == "images" else text]
+    return words

@@ -1,0 +1,99 @@
+"""`inspect`: what an artifact or checkpoint is, how it was built and what was checked."""
+
+from dataclasses import dataclass, replace
+
+from swin_deploy.config import SwinConfig
+from swin_deploy.engines.sidecar import EngineRecord
+from swin_deploy.manifest import Manifest
+from swin_deploy.options import LoadOptions, PathLike
+from swin_deploy.serving.artifacts import Artifact, is_artifact
+from swin_deploy.sizes import show
+
+
+@dataclass(frozen=True)
+class Description:
+    path: str
+    kind: str
+    manifest: Manifest
+    engine: EngineRecord | None = None
+
+    def __str__(self) -> str:
+        manifest, is_ours = self.manifest, bool(self.manifest.islands)
+        facts = {
+            "Source": manifest.source and f"{manifest.source} ({manifest.dialect})",
+            "Network": _network([island.config for island in manifest.islands])
+            if is_ours
+            else "not written by swin-deploy",
+            "Inputs": "; ".join(map(str, manifest.inputs)),
+            "Outputs": "; ".join(map(str, manifest.outputs)),
+            "Picture sizes": manifest.sizes,
+            "Preprocessing": manifest.preprocessing,
+            "Labels": len(manifest.labels),
+        }
+        if is_ours and self.kind != "checkpoint":
+            facts |= {
+                "Precision": manifest.plan,
+                "Attention": manifest.attention + (f", because {self.engine.why}" if self.engine else ""),
+                "Fusion": _levels(manifest),
+            }
+            facts |= {"Keep beside it": ", ".join(manifest.companions)} | (_engine(self.engine) if self.engine else {})
+        lines = [f"{self.path}: {self.kind}", *(f"  {name}: {value}" for name, value in facts.items() if value)]
+        return "\n".join(lines + ([str(manifest.verification)] if manifest.verification else []))
+
+
+def _network(configs: list[SwinConfig]) -> str:
+    stages = [stage for config in configs for stage in config.stages if stage.depth]
+    facts = {
+        "widths": (s.width for s in stages),
+        "depths": (s.depth for s in stages),
+        "heads": (s.heads for s in stages),
+        "windows": (show(s.window) for s in stages),
+    }
+    return f"Swin V{configs[0].version}, " + ", ".join(
+        f"{name} {'/'.join(map(str, values))}" for name, values in facts.items()
+    )
+
+
+def _levels(manifest: Manifest) -> str:
+    meanings = {
+        "fused": "one kernel",
+        "linear": "our GEMM kernels",
+        "attention": "library GEMMs around the attention kernel",
+        "native": "TensorRT's own layers",
+    }
+    groups = {
+        text: [name for name, level in manifest.levels.items() if level == kind] for kind, text in meanings.items()
+    }
+    return "".join(f"\n    {text}: {', '.join(names)}" for text, names in groups.items() if names)
+
+
+def _engine(engine: EngineRecord) -> dict[str, object]:
+    layers, blocks = (
+        engine.layers,
+        sum(stage.depth for island in engine.manifest.islands for stage in island.config.stages),
+    )
+    fused = (
+        f", {layers.fused_attention} fused attention kernels for {blocks} Swin blocks"
+        if layers and engine.manifest.attention == "native"
+        else ""
+    )
+    return {
+        "Built with": engine.target,
+        "Loads in": "the TensorRT-RTX runtime only, not in TensorRT or trtexec" * (engine.target.backend == "rtx"),
+        "Batches": "{} to {}, tuned for {}".format(*engine.batches[::2], engine.batches[1]),
+        "Compiled": layers and f"{layers.kernels} kernels{fused}",
+    }
+
+
+def describe(location: PathLike, options: LoadOptions) -> Description:
+    if is_artifact(location):
+        artifact = Artifact.read(location)
+        return Description(str(location), "engine" if artifact.engine else "ONNX", artifact.manifest, artifact.engine)
+    from swin_deploy.workflows.subjects import from_source
+
+    subject = from_source(location, options, library=False)
+    return Description(
+        str(location),
+        "checkpoint",
+        replace(subject.manifest, islands=tuple(island.info for island in subject.network.islands)),
+    )

@@ -1,0 +1,53 @@
+"""What the user asked an artifact to be."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from swin_deploy.accuracy import Rule
+from swin_deploy.errors import InputError
+from swin_deploy.options import PathLike, check_choice
+from swin_deploy.pictures import InputFormat, picture_files
+from swin_deploy.plan import PRECISIONS
+
+MIN_CALIBRATION_PICTURES = 32
+
+
+@dataclass(frozen=True)
+class Request:
+    rule: Rule
+    input_format: InputFormat = "float"
+    images: PathLike | None = None
+    rest_in_fp16: bool = False
+
+    @classmethod
+    def parse(
+        cls, precision: Any, strict: bool, tolerance: float, input_format: Any, images: PathLike | None, rest: str
+    ) -> "Request":
+        check_choice(precision, PRECISIONS, "--precision")
+        check_choice(input_format, ("float", "uint8"), "--input-format")
+        check_choice(rest, ("fp32", "fp16"), "--rest")
+        if rest == "fp16" and precision != "fp16":
+            raise InputError("--rest fp16 goes with --precision fp16.")
+        if precision == "int8" and strict:
+            raise InputError("--strict does not apply to int8, which has a rule of its own.")
+        if images is not None:
+            picture_files(images)
+        return cls(Rule(precision, strict, tolerance), input_format, images, rest == "fp16")
+
+    def check_calibration(self) -> None:
+        count = 0 if self.images is None else len(picture_files(self.images))
+        if self.rule.precision == "int8" and count < MIN_CALIBRATION_PICTURES:
+            raise InputError(
+                f"int8 needs at least {MIN_CALIBRATION_PICTURES} calibration pictures in --images, and has {count}."
+            )
+
+
+def output_path(given: PathLike | None, folder: str, name: str, suffixes: tuple[str, ...]) -> Path:
+    """A suffix is required, so that a slip cannot overwrite a checkpoint."""
+    path = Path(folder) if given is None else Path(given).expanduser()
+    if given is None or path.is_dir() or str(given).endswith("/"):
+        return path / f"{name}{suffixes[0]}"
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"The output {given} must end in {suffixes[0]}.")
+    return path
