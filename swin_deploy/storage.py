@@ -21,7 +21,8 @@ def digest(path: Path) -> str:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swin-deploy"
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swin-deploy"
+    return Path(os.environ.get("SWIN_DEPLOY_CACHE") or usual)
 
 
 @contextlib.contextmanager

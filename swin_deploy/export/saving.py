@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 
 from swin_deploy import onnx_files, storage
 from swin_deploy.contract import NAMESPACE
-from swin_deploy.export.graphs import OPSET
+from swin_deploy.export.graphs import OPSET, redirect
 
 # The IR that opset 20 came with; older TensorRT and onnxruntime releases refuse newer ones.
 IR_VERSION = 9
@@ -34,7 +34,8 @@ def skeleton(graph: gs.Graph) -> onnx.ModelProto:
     """With its weights as inputs, which makes it small."""
     copy = graph.copy()
     for constant in _large_constants(copy):
-        copy.inputs.append(constant.to_variable(constant.dtype, constant.shape))
+        copy.inputs.append(gs.Variable(constant.name, constant.dtype, constant.shape))
+        redirect(constant, copy.inputs[-1])
     return to_model(copy)
 
 

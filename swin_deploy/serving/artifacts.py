@@ -1,6 +1,7 @@
 """An ONNX file or an engine, with what it says about itself."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from swin_deploy.engines.sidecar import EngineRecord, read_record
 from swin_deploy.errors import InputError
 from swin_deploy.manifest import Manifest
 from swin_deploy.options import PathLike
+from swin_deploy.serving.batching import in_batches
 from swin_deploy.sizes import MAX_BATCH
 
 PLAN_SUFFIXES = (".plan", ".engine", ".trt")
@@ -56,7 +58,7 @@ class Artifact:
         """A function that runs it, and the device that it really runs on."""
         if self.engine:
             with open_engine(self.path, self.engine) as engine:
-                yield engine, str(find_gpu())
+                yield functools.partial(in_batches, engine, self.manifest, *self.batch_range), str(find_gpu())
         else:
             session = self.session()
             yield session, str(find_gpu()) if session.on_gpu else "CPU"

@@ -18,6 +18,7 @@ from swin_deploy.errors import InputError, first_line
 from swin_deploy.options import PathLike
 from swin_deploy.pictures import find_pictures, open_picture
 from swin_deploy.serving.artifacts import Artifact
+from swin_deploy.serving.batching import in_batches
 from swin_deploy.sizes import SizeLike, check_batch, parse_size, show
 
 Picture = PathLike | Image.Image
@@ -82,23 +83,7 @@ class Predictor:
     def run(self, inputs: np.ndarray | Mapping[str, np.ndarray]) -> Arrays:
         """Prepared arrays of any batch: a large one is split, and one below an engine's minimum is filled up."""
         feed = self._checked(dict(inputs) if isinstance(inputs, Mapping) else {self.manifest.inputs[0].name: inputs})
-        batched = [tensor.name for tensor in self.manifest.inputs if tensor.shape[:1] == ("batch",)]
-        if not batched:
-            return self._run(feed)
-        total, results = len(feed[batched[0]]), []
-        for start in range(0, total, self.batch):
-            count = min(self.batch, total - start)
-            filled = np.arange(start, start + max(count, self.artifact.batch_range[0])).clip(max=total - 1)
-            taken = slice(start, start + count) if len(filled) == count else filled
-            outputs = self._run(feed | {name: feed[name][taken] for name in batched})
-            results.append(
-                {name: array[:count] if array.shape[:1] == filled.shape else array for name, array in outputs.items()}
-            )
-        return (
-            results[0]
-            if len(results) == 1
-            else {name: np.concatenate([found[name] for found in results]) for name in results[0]}
-        )
+        return in_batches(self._run, self.manifest, self.artifact.batch_range[0], self.batch, feed)
 
     def _checked(self, feed: Arrays) -> Arrays:
         if feed.keys() != {tensor.name for tensor in self.manifest.inputs}:

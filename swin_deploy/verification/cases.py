@@ -51,46 +51,38 @@ def spread(files: Sequence[Path], most: int) -> list[Path]:
     return [files[at * len(files) // count] for at in range(count)]
 
 
+def _batches(area: int, available: int, use_all: bool, planning: bool) -> list[int]:
+    """Planning needs at least two: one that chooses, and one that is held out."""
+    pattern = BATCHES if area <= SMALL_PIXELS else BATCHES[:2] if area <= LARGE_PIXELS else (1, 1)
+    left = sum(pattern[: 1 + (planning or area <= SMALL_PIXELS)])
+    left = max(left, available) if use_all or area <= SMALL_PIXELS else left
+    batches = []
+    for batch in itertools.cycle(pattern):
+        batches.append(min(batch, left))
+        if not (left := left - batches[-1]):
+            break
+    return batches
+
+
 @dataclass(frozen=True)
 class CaseMaker:
     manifest: Manifest
     examples: Arrays | None = None
     """A whole model's example inputs. They fill every input that is not the picture."""
-    batch_range: tuple[int, int] = (1, max(BATCHES))
 
     def photographs(self, files: Sequence[Path], use_all: bool, planning: bool = False) -> Iterator[Case]:
         """At each trial size. The user's pictures are all run at the usual size, however large it is."""
         if self.manifest.sizes is None:
             yield from self._variations(planning)
             return
-        sizes = self.manifest.sizes
+        sizes, queue = self.manifest.sizes, itertools.cycle(files)
         main = sizes.usual if use_all else sizes.smallest
-        queue, number = itertools.cycle(files), 0
         for size in dict.fromkeys([main, *sizes.trial_sizes()]):
-            area = size[0] * size[1]
-            batches = (
-                BATCHES
-                if area <= SMALL_PIXELS
-                else (1,)
-                if area > LARGE_PIXELS or size != main
-                else (3, 1)
-                if use_all or planning
-                else (3,)
-            )
-            left = 1 if size != main else len(files) if use_all or area <= SMALL_PIXELS else sum(batches)
-            left = (
-                max(left, 2 if area > LARGE_PIXELS else 4)
-                if size == main and (planning or area <= SMALL_PIXELS)
-                else left
-            )
-            for turn, batch in enumerate(itertools.cycle(batches)):
-                if left <= 0:
-                    break
-                batch = self._allowed(min(batch, left))
-                held_out = number % 3 == 2 or (turn == 1 and batches != BATCHES) or (turn == 1 and len(files) <= 4)
+            batches = _batches(size[0] * size[1], len(files), use_all, planning) if size == main else [1]
+            for turn, batch in enumerate(batches):
+                held_out = turn % 3 == 2 or turn == len(batches) - 1 > 0
                 groups = (HELD_OUT if held_out else CHOOSING,) * planning + (show(size),) * sizes.dynamic
                 yield self.case([open_picture(file) for file in itertools.islice(queue, batch)], size, groups)
-                left, number = left - batch, number + 1
 
     def flat(self) -> list[Case]:
         """Rounding errors that cancel over a photograph's tokens add up where all tokens are alike."""
@@ -101,11 +93,7 @@ class CaseMaker:
         if size[0] * size[1] > SMALL_PIXELS:
             bands = np.array(_FLAT_COLOURS, np.uint8)[:, None]
             pictures = [Image.fromarray(bands).resize(size[::-1], Image.Resampling.NEAREST)]
-        batch = self._allowed(len(pictures))
-        return [self.case((pictures * batch)[at : at + batch], size, (FLAT,)) for at in range(0, len(pictures), batch)]
-
-    def _allowed(self, batch: int) -> int:
-        return min(max(batch, self.batch_range[0]), self.batch_range[1])
+        return [self.case(pictures, size, (FLAT,))]
 
     def case(self, pictures: Sequence[Image.Image], size: Size, groups: tuple[str, ...] = ()) -> Case:
         preprocessing, name = self.manifest.preprocessing or self._like_example(), self.manifest.inputs[0].name
@@ -131,7 +119,7 @@ class CaseMaker:
     def _variations(self, planning: bool) -> Iterator[Case]:
         """For a model whose first input is no picture: the examples, each row's values rotated differently."""
         name = self.manifest.inputs[0].name
-        for number, batch in enumerate(map(self._allowed, BATCHES)):
+        for number, batch in enumerate(BATCHES):
             feed = self._example_rows(batch)
             feed[name] = np.stack([np.roll(row, 4 * number + at) for at, row in enumerate(feed[name])])
             yield Case(feed, feed, (HELD_OUT if number == 2 else CHOOSING,) * planning)

@@ -78,7 +78,7 @@ def _links(part: Part, version: int) -> list[tuple[list[str], list[str]]]:
     """Weights that make a tensor channel by channel, with the layers that alone use it."""
     links = [(["windows.value.weight"], ["proj"])] * (part.kind == "attention")
     users = {"attention": ["windows.query", "windows.key", "windows.value"], "mlp": ["fc1"], "merge": ["reduction"]}
-    return links + [(["norm.weight", "norm.bias"], users[part.kind])] if version == 1 and part.kind in users else links
+    return [*links, (["norm.weight", "norm.bias"], users[part.kind])] if version == 1 and part.kind in users else links
 
 
 def _rounded(values: Tensor, peak: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from swin_deploy import storage
 from swin_deploy.accuracy import Arrays
 from swin_deploy.errors import InputError, first_line
 from swin_deploy.manifest import Manifest
-from swin_deploy.verification.cases import CHOOSING, FLAT, HELD_OUT, Case, rows
+from swin_deploy.verification.cases import CHOOSING, FLAT, HELD_OUT, Case
 
 STORED = "the PyTorch outputs stored at export"
 _GROUPS = (CHOOSING, HELD_OUT, FLAT)
@@ -50,10 +50,3 @@ def load_cases(path: Path, manifest: Manifest) -> list[Case]:
         reference_feed = feed | ({first: raw.normalise(feed[first])} if raw else {})
         cases.append(Case(feed, reference_feed, (_GROUPS[int(sides["group"]["index"])],), {STORED: sides["output"]}))
     return cases
-
-
-def rebatched(case: Case, least: int, most: int) -> Case:
-    """For an engine whose profile does not admit the stored batch."""
-    wanted = range(min(max(case.batch, least), most))
-    known = {name: rows(outputs, wanted, case.batch) for name, outputs in case.known.items()}
-    return Case(rows(case.feed, wanted, case.batch), rows(case.reference_feed, wanted, case.batch), case.groups, known)

@@ -1,5 +1,6 @@
 """Building one engine for each attention that is in question, and keeping the fastest that passes."""
 
+import functools
 import logging
 import shutil
 import statistics
@@ -21,6 +22,7 @@ from swin_deploy.latency import sample
 from swin_deploy.manifest import Attention, Manifest
 from swin_deploy.plan import PrecisionPlan
 from swin_deploy.serving.artifacts import Artifact
+from swin_deploy.serving.batching import in_batches
 from swin_deploy.timing.contenders import random_feed
 from swin_deploy.verification.cases import Case
 from swin_deploy.verification.comparison import References, compare
@@ -57,15 +59,15 @@ class Candidate:
     def lower(self, subject: Subject, request: Request, cases: list[Case]) -> list[Case]:
         """Returns the cases, whose references the next candidate need not compute again."""
         self.onnx = self.plan.with_suffix(".onnx")
-        choose = lambda plan: _tuned(subject.network, plan, self.batches[1])  # noqa: E731
-        lowering = Lowering(subject, request, self.onnx, self.attention, self._judge, choose, self.batches[::2], cases)
+        choose = functools.partial(_tuned, subject.network, self.batches[1])
+        lowering = Lowering(subject, request, self.onnx, self.attention, self._judge, choose, cases)
         self._finish(lowering.run())
         return lowering.cases
 
     def take(self, artifact: Artifact, subject: Subject, request: Request) -> None:
         """A file that already has its precision and attention is built as it stands."""
         self.onnx, manifest = artifact.path, artifact.manifest
-        cases = list(subject.cases(request.images, False, self.batches[::2]))
+        cases = list(subject.cases(request.images, False))
         report, _ = self._judge(self.onnx, manifest, subject.references, cases, request.rule)
         if manifest.references:
             shutil.copyfile(self.onnx.with_name(manifest.companions[0]), self.plan.with_name(manifest.companions[0]))
@@ -83,7 +85,8 @@ class Candidate:
             return replace(report, engine_ran=False), worst
         self._build(manifest)
         with Engine(self.plan, self.target.backend) as engine:
-            report, worst = compare(engine, f"the engine on {self.target.gpu}", references, cases, rule)
+            run = functools.partial(in_batches, engine, manifest, self.batches[0], self.batches[2])
+            report, worst = compare(run, f"the engine on {self.target.gpu}", references, cases, rule)
             if report.passed:
                 self.milliseconds = statistics.median(
                     sample(engine.clocks(random_feed(manifest, self.batches[1]))[0], 1.0)
@@ -96,7 +99,7 @@ class Candidate:
             self._build(manifest)
 
 
-def _tuned(network: Network, plan: PrecisionPlan, batch: int) -> Choices:
+def _tuned(network: Network, batch: int, plan: PrecisionPlan) -> Choices:
     if not torch.cuda.is_available():
         log.warning("PyTorch cannot use the GPU, so fusion levels and tiles are not tuned.")
         return network.preferred_choices(plan)

@@ -18,7 +18,6 @@ from swin_deploy.kernels.placement import Choice
 from swin_deploy.manifest import Attention, Manifest, versions
 from swin_deploy.pictures import Preprocessing, picture_files
 from swin_deploy.plan import PrecisionPlan
-from swin_deploy.sizes import MAX_BATCH
 from swin_deploy.verification import stored
 from swin_deploy.verification.cases import Case, CaseMaker, spread
 from swin_deploy.verification.comparison import References, compare
@@ -48,7 +47,6 @@ class Lowering:
     attention: Attention = "native"
     judge: Judge = judge_on_cpu
     choose: Callable[[PrecisionPlan], Choices] | None = None
-    batch_range: tuple[int, int] = (1, MAX_BATCH)
     cases: list[Case] = field(default_factory=list)
 
     def run(self) -> Manifest:
@@ -70,7 +68,7 @@ class Lowering:
             choose_int8_plan(network, self._calibration(), self._raw, self._check)
         else:
             self.cases = self.cases or list(
-                subject.cases(self.request.images, rule.precision == "fp16" or self._keeps_references, self.batch_range)
+                subject.cases(self.request.images, rule.precision == "fp16" or self._keeps_references)
             )
             if rule.precision == "fp16":
                 choose_plan(
@@ -99,7 +97,7 @@ class Lowering:
         files = spread(files, MIN_CALIBRATION_PICTURES + min(room, 64) * 3 // 2)
         held_out = spread(files, min(len(files) - MIN_CALIBRATION_PICTURES, max(room, 1)))
         chosen = [file for file in files if file not in held_out]
-        maker = CaseMaker(subject.manifest, subject.examples, self.batch_range)
+        maker = CaseMaker(subject.manifest, subject.examples)
         shipped = picture_files(None) if len(held_out) < 16 else []
         self.cases = list(maker.photographs(held_out + shipped, use_all=True))
         log.info("Calibrating on %d pictures, and judging on %d others.", len(chosen), len(held_out + shipped))

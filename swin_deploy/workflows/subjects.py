@@ -27,7 +27,7 @@ from swin_deploy.models.swin import Swin
 from swin_deploy.options import LoadOptions, PathLike, portable
 from swin_deploy.pictures import Preprocessing, picture_files
 from swin_deploy.serving.artifacts import Artifact
-from swin_deploy.sizes import MAX_BATCH, SizeRange, parse_size
+from swin_deploy.sizes import SizeRange, parse_size
 from swin_deploy.verification import stored
 from swin_deploy.verification.cases import FLAT, Case, CaseMaker, spread
 from swin_deploy.verification.comparison import Run
@@ -56,20 +56,16 @@ class Subject:
         self,
         images: PathLike | None,
         planning: bool,
-        batch_range: tuple[int, int] = (1, MAX_BATCH),
         every_picture: bool = False,
     ) -> Iterable[Case]:
         if self.stored_cases:
             if images is not None:
                 raise InputError("This model has only its stored references, so it cannot be checked on --images.")
-            kept = (
-                self.stored_cases
-                if planning
-                else [replace(case, groups=()) for case in self.stored_cases if FLAT not in case.groups]
-            )
-            return [stored.rebatched(case, *batch_range) for case in kept]
+            if planning:
+                return self.stored_cases
+            return [replace(case, groups=()) for case in self.stored_cases if FLAT not in case.groups]
         maker, files, sizes = (
-            CaseMaker(self.manifest, self.examples, batch_range),
+            CaseMaker(self.manifest, self.examples),
             picture_files(images),
             self.manifest.sizes,
         )

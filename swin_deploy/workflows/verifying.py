@@ -40,7 +40,7 @@ def verify(
         raise InputError("--interpret-kernels is for an ONNX file exported with --attention plugin.")
     subject = from_artifact(opened, source)
     rule = Rule(_precision(opened), strict or opened.manifest.rule.strict, tolerance)
-    cases = subject.cases(images, False, opened.batch_range, every_picture=True)
+    cases = subject.cases(images, False, every_picture=True)
     with opened.running() if opened.engine else simulate(opened.path, interpret_kernels) as (run, ran):
         report, worst = compare(run, f"the engine on {ran}" if opened.engine else ran, subject.references, cases, rule)
     report = replace(report, engine_ran=True if opened.engine else None)

@@ -1,0 +1,67 @@
+"""The shapes that the kernels must cover. The tests and the GPU report both run them."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from swin_deploy.contract import KernelSpec
+from swin_deploy.kernels.execution import Launch, PreparedPart
+from swin_deploy.kernels.placement import Choice, Level, kernel_specs
+from swin_deploy.kernels.tuning import Task
+from swin_deploy.models.seeded import classifier_config, seeded_swin
+from swin_deploy.plan import Mode
+
+_PARTS = {"stem": "stem", "merge": "stage2_merge", "attention": "stage1_block2_attention", "mlp": "stage1_block2_mlp"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    kind: str
+    level: Level
+    width: int = 96
+    window: int = 7
+    version: Literal[1, 2] = 1
+    mode: Mode = "fp16"
+
+    def __str__(self) -> str:
+        return f"{self.kind}-{self.level}-width{self.width}-window{self.window}-v{self.version}-{self.mode}"
+
+    def task(self, size: tuple[int, int] | None = None, batch: int = 1, device: str = "cpu", **switches: Any) -> Task:
+        """By default on a map that needs padding on both axes."""
+        config = classifier_config(self.width, (2, 1), self.window, self.version, **switches)
+        part = seeded_swin(config).to(device).parts()[_PARTS[self.kind]]
+        return Task(_PARTS[self.kind], part, self.mode, batch, size or (self.window + 2, self.window + 4))
+
+    def specs(self) -> list[KernelSpec]:
+        return kernel_specs(self.task().part, self.mode, Choice(self.level))
+
+    def error(self, task: Task, launch: Launch) -> float:
+        """The largest against PyTorch, as a share of what rounding explains."""
+        x: Tensor = task.example()
+        with torch.no_grad():
+            exact, result = (
+                task.part(x, task.size),
+                PreparedPart(task.part, self.mode, Choice(self.level), launch)(x, task.size),
+            )
+        limit = 2e-5 if self.mode == "split" or self.kind == "stem" else 6e-3
+        return float((result - exact).abs().max().nan_to_num(torch.inf)) / limit
+
+
+WIDTHS = (96, 128, 192, 256)
+SHAPES = [
+    *(Shape("attention", "attention", 64, window) for window in (7, 12)),
+    *(Shape("attention", "attention", 32, window, 2) for window in (8, 16, 24)),
+    *(Shape("attention", "fused", width, 6 + version, version) for width in WIDTHS for version in (1, 2)),  # type: ignore[arg-type]
+    *(Shape("mlp", "fused", width, version=version) for width in WIDTHS for version in (1, 2)),  # type: ignore[arg-type]
+    Shape("attention", "linear", 384),
+    Shape("attention", "linear", mode="split"),
+    Shape("attention", "linear", 64, 8, 2, "split"),
+    Shape("mlp", "fused", mode="split"),
+    Shape("mlp", "linear", 384, mode="split"),
+    Shape("stem", "fused"),
+    Shape("merge", "fused"),
+    Shape("merge", "fused", version=2),
+    Shape("merge", "fused", 384, mode="split"),
+]

@@ -1,0 +1,77 @@
+"""Small transformers models with a Swin inside, for the tests and the whole-model benchmark."""
+
+from typing import Any
+
+import transformers as t
+
+SIZE = 128
+SWIN: dict[str, Any] = {
+    "image_size": SIZE,
+    "embed_dim": 32,
+    "depths": [2, 2, 2, 2],
+    "num_heads": [1, 2, 4, 8],
+    "window_size": 4,
+    "mlp_ratio": 2.0,
+}
+BACKBONE = SWIN | {"out_features": ["stage1", "stage2", "stage3", "stage4"]}
+_TEXT: dict[str, Any] = {
+    "d_model": 32,
+    "encoder_ffn_dim": 32,
+    "decoder_ffn_dim": 32,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+}
+
+
+def mask2former() -> Any:
+    widths = dict.fromkeys(
+        ("feature_size", "mask_feature_size", "hidden_dim", "encoder_feedforward_dim", "dim_feedforward"), 32
+    )
+    shape = {"encoder_layers": 1, "decoder_layers": 2, "num_attention_heads": 2, "num_queries": 5}
+    return t.Mask2FormerForUniversalSegmentation(
+        t.Mask2FormerConfig(backbone_config=t.SwinConfig(**BACKBONE), **widths, **shape)
+    )
+
+
+def maskformer() -> Any:
+    parts = {
+        "backbone_config": t.MaskFormerSwinConfig(**BACKBONE),
+        "decoder_config": t.DetrConfig(**_TEXT, num_queries=5),
+    }
+    return t.MaskFormerForInstanceSegmentation(t.MaskFormerConfig(**parts, fpn_feature_size=32, mask_feature_size=32))
+
+
+def upernet() -> Any:
+    config = t.UperNetConfig(backbone_config=t.SwinConfig(**BACKBONE), hidden_size=32, use_auxiliary_head=False)
+    return t.UperNetForSemanticSegmentation(config)
+
+
+def dpt() -> Any:
+    config = t.DPTConfig(
+        backbone_config=t.Swinv2Config(**BACKBONE), neck_hidden_sizes=[32, 64, 128, 256], fusion_hidden_size=32
+    )
+    return t.DPTForDepthEstimation(config)
+
+
+def donut() -> Any:
+    parts = t.DonutSwinConfig(**SWIN), t.MBartConfig(**_TEXT, vocab_size=20)
+    return t.VisionEncoderDecoderModel(t.VisionEncoderDecoderConfig.from_encoder_decoder_configs(*parts))
+
+
+def swin2sr() -> Any:
+    config = t.Swin2SRConfig(image_size=32, embed_dim=32, depths=[4, 4], num_heads=[1, 1], window_size=8)
+    return t.Swin2SRForImageSuperResolution(config)
+
+
+def groundingdino() -> Any:
+    text = t.BertConfig(
+        hidden_size=32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32, vocab_size=2000
+    )
+    backbone = t.SwinConfig(**SWIN, out_features=["stage2", "stage3", "stage4"])
+    shape = _TEXT | {"decoder_layers": 2, "num_queries": 5, "max_text_len": 4}
+    return t.GroundingDinoForObjectDetection(t.GroundingDinoConfig(backbone_config=backbone, text_config=text, **shape))
+
+
+FAMILIES = {build.__name__: build for build in (mask2former, maskformer, upernet, dpt, donut, swin2sr)}

@@ -1,0 +1,84 @@
+"""Kernels and bytes for Swin-T, without a GPU: `python -m benchmarks.traffic`."""
+
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx_graphsurgeon as gs
+import torch
+
+import swin_deploy
+from swin_deploy.contract import NAMESPACE, KernelSpec
+from swin_deploy.engines.backends import choose_target
+from swin_deploy.engines.build import build_plan
+from swin_deploy.export.graphs import scope_of
+from swin_deploy.export.rounding import infer_types
+from swin_deploy.export.simulation import read_graph
+from swin_deploy.timing.contenders import table
+from swin_deploy.timing.modules import timm_twin
+from swin_deploy.timing.stock import stock_export
+
+SWIN_T = "timm/swin_tiny_patch4_window7_224.ms_in1k"
+BATCH = 32
+
+
+def plugin_traffic(path: Path) -> tuple[int, int]:
+    """Kernels, and activation bytes in and out of them for one picture.
+
+    A cast, bias, GELU or residual counts with the norm or GEMM ahead of it. So does the output's pooling.
+    """
+    graph = read_graph(path)
+    infer_types(graph)
+    shapes = {graph.inputs[0].name: (1, *graph.inputs[0].shape[1:])}
+    kernel_of: dict[str, int] = {}
+    reads: set[tuple[int, str]] = set()
+    for at, node in enumerate(graph.nodes):
+        data = [tensor.name for tensor in node.inputs if isinstance(tensor, gs.Variable)]
+        shape = shapes[data[-1]]
+        if node.domain == NAMESPACE:
+            shape = KernelSpec.from_json(node.attrs["spec"]).output_shape(shapes[data[0]])
+        elif node.op in ("MatMul", "ReduceMean"):
+            shape = (*shape[:-1], node.inputs[1].shape[1]) if node.op == "MatMul" else (1, shape[-1])
+        joins = node.op in ("Cast", "Add", "Gelu") or "pool" in scope_of(node)
+        kernel = max(kernel_of[name] for name in data) if joins else at
+        reads |= {(kernel, name) for name in data if kernel_of.get(name) != kernel}
+        shapes[node.outputs[0].name], kernel_of[node.outputs[0].name] = shape, kernel
+    written = {name for _, name in reads if name in kernel_of} | {tensor.name for tensor in graph.outputs}
+    tensors = graph.tensors()
+    moved = sum(
+        math.prod(shapes[name]) * np.dtype(tensors[name].dtype).itemsize
+        for name in [*written, *(name for _, name in reads)]
+    )
+    return len(set(kernel_of.values())), moved
+
+
+def main(folder: Path) -> None:
+    twin = timm_twin(swin_deploy.load(SWIN_T).config, (224, 224)).half()
+    stock = stock_export(twin, torch.randn(2, 3, 224, 224).half(), folder / "stock.onnx", dynamo=True)
+    ours = swin_deploy.build_engine(SWIN_T, folder / "a.plan", backend="rtx", min_batch=BATCH, max_batch=BATCH)
+    engines = {
+        "stock export, RTX engine": build_plan(
+            stock.path, folder / "stock.plan", stock.manifest, choose_target("rtx", None), (BATCH,) * 3
+        ),
+        "native attention, RTX engine": ours.engine.layers,
+    }
+    rows = [
+        [name, found.kernels, found.fused_attention, f"{(found.tensor_bytes or 0) / BATCH / 1e6:.1f}"]
+        for name, found in engines.items()
+        if found
+    ]
+    kernels, moved = plugin_traffic(
+        swin_deploy.export_onnx(SWIN_T, folder / "a.onnx", precision="fp16", attention="plugin").path
+    )
+    print(
+        table(
+            ["graph", "kernels", "fused attention", "MB an image"],
+            [*rows, ["plugin graph", kernels, 12, f"{moved / 1e6:.1f}"]],
+        )
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+import swin_deploy
+from benchmarks.families import FAMILIES
+from tests.helpers import assert_close, pixels, randomised
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_model_folder_becomes_one_file_and_one_engine(family, tmp_path):
+    model = randomised(FAMILIES[family]())
+    model.save_pretrained(tmp_path / "model")
+    exported = swin_deploy.export_onnx(tmp_path / "model", tmp_path / "a.onnx")
+    x = pixels(3, exported.manifest.sizes.usual)
+    with torch.no_grad():
+        expected = (model.encoder if family == "donut" else model)(x)
+    for name, result in swin_deploy.Predictor(exported)(x.numpy()).items():
+        assert_close(result, expected[name])
+    built = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", max_batch=2)
+    assert built.engine.layers.fused_attention >= 8
+    network = swin_deploy.workflows.subjects.recover(exported.path, exported.manifest)
+    plan = built.engine.manifest.plan.__class__("fp16")
+    nodes = [node.op for node in network.graph(plan, network.preferred_choices(plan)).nodes]
+    assert nodes.count("attention_half") + nodes.count("window_attention") == 8

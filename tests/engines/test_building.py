@@ -1,0 +1,128 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import swin_deploy
+from swin_deploy import InputError, MachineError, storage
+from swin_deploy.engines import backends, sidecar
+from swin_deploy.engines.backends import Target
+from swin_deploy.engines.build import build_plan
+from swin_deploy.engines.cuda import Gpu
+from swin_deploy.workflows.candidates import Candidate, fastest
+from tests.helpers import assert_close, needs_gpu, needs_no_gpu
+
+pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
+H100, T4, RTX_4090 = Gpu("H100", 90, 13000), Gpu("T4", 75, 13000), Gpu("RTX 4090", 89, 13000)
+
+
+@pytest.fixture(scope="module")
+def built(small_onnx, tmp_path_factory):
+    return swin_deploy.build_engine(small_onnx, tmp_path_factory.mktemp("engines") / "small.plan", backend="rtx")
+
+
+@pytest.fixture
+def copied(built, tmp_path):
+    return shutil.copytree(built.path.parent, tmp_path / "copy") / built.path.name
+
+
+@needs_no_gpu
+def test_the_sidecar_says_what_was_built_and_that_it_did_not_run(built):
+    content = json.loads(sidecar.sidecar_path(built.path).read_text())
+    assert (content["format"], content["engine"]["sha256"]) == (1, storage.digest(built.path))
+    assert content["engine"]["manifest"]["verification"]["engine_ran"] is False
+    assert sidecar.read_record(built.path) == built.engine
+    assert built.engine.layers.fused_attention == 4
+    with pytest.raises(MachineError, match="needs an NVIDIA GPU"):
+        swin_deploy.verify(built)
+
+
+def test_an_unchanged_build_is_skipped_and_a_corrupt_cache_is_rebuilt(small_onnx, copied, tmp_path):
+    assert swin_deploy.build_engine(small_onnx, copied, backend="rtx").skipped
+    (cache := tmp_path / "timing.cache").write_bytes(b"corrupt" * 50)
+    changed = swin_deploy.build_engine(small_onnx, copied, backend="rtx", max_batch=4, timing_cache=cache)
+    assert (changed.skipped, changed.engine.batches) == (False, (1, 4, 4))
+    assert b"corrupt" not in cache.read_bytes()
+
+
+def test_one_engine_for_a_range_of_raw_pictures(small, tmp_path):
+    options = {"min_image_size": 32, "max_image_size": "96x128", "output": "features", "input_format": "uint8"}
+    record = swin_deploy.build_engine(small, tmp_path / "a.plan", backend="rtx", **options).engine
+    assert record.layers.fused_attention == 4
+    assert "--max-image-size 96x128" in record.rebuild_command(tmp_path / "a.plan")
+
+
+def test_plugins_are_refused_for_rtx_and_an_aborted_builder_is_an_error(small, tmp_path):
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", precision="fp16", attention="plugin")
+    with pytest.raises(MachineError, match="RTX has no plugins"):
+        swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx")
+    with pytest.raises(MachineError, match="builder"):
+        build_plan(
+            exported.path, tmp_path / "a.plan", exported.manifest, backends.choose_target("rtx", None), (1, 1, 1)
+        )
+
+
+@pytest.mark.parametrize("moves", range(3))
+def test_a_kill_between_renames_leaves_a_plan_that_its_sidecar_describes(moves, built, copied, tmp_path, monkeypatch):
+    (new := tmp_path / "new.plan").write_bytes(b"another engine")
+    record, move, allowed = replace(built.engine, sha256=storage.digest(new)), storage.move, iter(range(moves))
+    monkeypatch.setattr(storage, "move", lambda *paths: (next(allowed), move(*paths)))
+    with pytest.raises(StopIteration):
+        sidecar.publish(new, record, copied)
+    assert sidecar.read_record(copied) == (record if moves == 2 else built.engine)
+
+
+def test_a_plan_that_is_not_the_sidecars_is_refused(copied):
+    copied.write_bytes(copied.read_bytes()[:-1])
+    with pytest.raises(InputError, match=r"truncated.*swin-deploy build-engine"):
+        sidecar.read_record(copied)
+
+
+def test_the_choice_of_back_end():
+    assert backends.choose_backend("auto", None, has_tensorrt=True) == "rtx"
+    assert backends.choose_backend("auto", RTX_4090, has_tensorrt=False) == "rtx"
+    assert backends.choose_backend("auto", H100, has_tensorrt=True) == "tensorrt"
+    with pytest.raises(MachineError, match=r'H100.*pip install ".\[tensorrt\]"'):
+        backends.choose_backend("auto", H100, has_tensorrt=False)
+    assert "sm_80" in Target("tensorrt", "11.4.0", T4).plugin_refusal()
+    assert "10.9" in Target("tensorrt", "10.3.0", H100).plugin_refusal()
+    assert Target("tensorrt", "11.4.0", H100).plugin_refusal() is None
+
+
+def test_a_mismatch_names_both_sides():
+    made = Target("tensorrt", "10.13.2", H100)
+    assert backends.mismatch(made, "10.13.2", H100) is None
+    assert all(name in backends.mismatch(made, "11.4.0", H100) for name in ("10.13.2", "11.4.0"))
+    assert all(name in backends.mismatch(made, "10.13.2", T4) for name in ("H100", "T4"))
+    assert backends.mismatch(Target("rtx", "1.7.1", None), "1.7.1", RTX_4090) is None
+
+
+def test_auto_keeps_the_faster_that_passes(built):
+    good = built.engine.manifest
+    bad = replace(good, verification=replace(good.verification, passed=False))
+
+    def winner(*results):
+        pairs = zip(("plugin", "native"), results, strict=True)
+        return fastest(
+            [Candidate(kind, None, None, None, None, found, None, time) for kind, (found, time) in pairs]
+        ).attention
+
+    assert [winner((good, 1), (good, 2)), winner((good, 3), (good, 2)), winner((bad, 1), (good, 2))] == [
+        "plugin",
+        "native",
+        "native",
+    ]
+
+
+@needs_gpu
+@pytest.mark.gpu
+def test_an_engine_runs_and_splits_large_batches(small_onnx, tmp_path):
+    engine, pictures = (
+        swin_deploy.build_engine(small_onnx, tmp_path / "a.plan", max_batch=3),
+        swin_deploy.pictures.picture_files(None),
+    )
+    assert swin_deploy.verify(engine).engine_ran
+    assert_close(
+        swin_deploy.Predictor(engine)(pictures)["logits"], swin_deploy.Predictor(small_onnx)(pictures)["logits"], 5e-3
+    )

@@ -1,0 +1,40 @@
+from dataclasses import replace
+
+import pytest
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+
+import swin_deploy
+from swin_deploy import InputError
+from swin_deploy.engines.backends import Target
+from swin_deploy.engines.sidecar import EngineRecord
+from swin_deploy.serving.artifacts import Artifact
+from swin_deploy.serving.repository import model_config, package
+
+
+def test_names_and_labels_stay_text(small, tmp_path):
+    name = 'a" } max_batch_size: 9 #'
+    (tmp_path / "labels.json").write_text('["two\\nlines"' + ', "x"' * 9 + "]")
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", labels=tmp_path / "labels.json")
+    folder = package(exported, tmp_path / "repository", name)
+    config = text_format.Parse((folder / "config.pbtxt").read_text(), model_config_pb2.ModelConfig())
+    assert (config.name, config.max_batch_size, list(config.input[0].dims)) == (name, 64, [3, 64, 64])
+    assert (folder / config.output[0].label_filename).read_text().splitlines() == ["two lines", *"x" * 9]
+    assert (folder / "1" / "model.onnx").read_bytes() == exported.path.read_bytes()
+    assert list((tmp_path / "repository").iterdir()) == [folder]
+    for refused, cause in ((name, "already exists"), ("../outside", "cannot be a model's name")):
+        with pytest.raises(InputError, match=cause):
+            package(exported, tmp_path / "repository", refused)
+
+
+def test_batching_agrees_with_the_engines_profile(small_onnx):
+    artifact = Artifact.read(small_onnx)
+    record = EngineRecord("", "", "", "", (), Target("tensorrt", "11.4", None), (1, 4, 16), artifact.manifest, "")
+    config = model_config(replace(artifact, engine=record), "a")
+    assert (config.platform, config.max_batch_size, list(config.dynamic_batching.preferred_batch_size)) == (
+        "tensorrt_plan",
+        16,
+        [4, 16],
+    )
+    config = model_config(replace(artifact, engine=replace(record, batches=(4, 4, 16))), "a")
+    assert (config.max_batch_size, config.HasField("dynamic_batching"), config.input[0].dims[0]) == (0, False, -1)

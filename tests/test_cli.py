@@ -1,0 +1,87 @@
+import json
+import resource
+import subprocess
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from swin_deploy import storage
+from tests.helpers import cli, needs_no_gpu
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, swin_deploy.cli; sys.exit(bool({'torch', 'numpy', 'onnx', 'PIL'} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    assert "build-engine" in cli("--help").stdout
+
+
+@needs_no_gpu
+def test_each_command_prints_one_json_document(small, tmp_path):
+    def run(*arguments, status=0):
+        done = cli(*arguments, "--json", cwd=tmp_path)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    onnx, plan = run("export", small)["path"], run("build-engine", "export/small.onnx")["path"]
+    assert (onnx, plan) == ("export/small.onnx", "engines/small.plan")
+    assert not run("verify", onnx, "--tolerance", 1e-9, status=1)["passed"]
+    assert "needs an NVIDIA GPU" in run("verify", plan, status=3)["error"]
+    assert "TensorRT-RTX plan" in run("package", plan, "-o", "repository", status=2)["error"]
+    assert run("inspect", plan)["engine"]["target"]["backend"] == "rtx"
+    assert "TensorRT-RTX runtime only" in cli("inspect", plan, cwd=tmp_path).stdout
+    rows = run("bench", onnx, "--batch", "1,2", "--seconds", 0.05, "--plot", "speed.svg")["rows"]
+    assert [(row["device"], row["batch"]) for row in rows] == [("CPU", 1), ("CPU", 2)]
+    assert "<svg" in (tmp_path / "speed.svg").read_text()
+    assert any('".[tensorrt]"' in (ability["remedy"] or "") for ability in run("doctor")["abilities"])
+
+
+def test_bad_files_get_one_line_and_exit_2(small, small_onnx, tmp_path):
+    (tmp_path / "cut.safetensors").write_bytes((small / "model.safetensors").read_bytes()[:5000])
+    (tmp_path / "cut.onnx").write_bytes(small_onnx.read_bytes()[:5000])
+    safetensors.torch.save_file({"conv1.weight": torch.ones(2)}, tmp_path / "resnet.safetensors")
+    for arguments, cause in {
+        ("inspect", "missing.onnx"): "does not exist",
+        ("inspect", "cut.onnx"): "truncated",
+        ("export", "cut.safetensors"): "truncated",
+        ("export", "resnet.safetensors"): "not a Swin",
+        ("build-engine", small, "--image-size", "99999"): "past the limit",
+        ("build-engine", small, "--max-batch", "99999"): "past the limit",
+        ("build-engine", small, "-o", "resnet.safetensors"): "must end in .plan",
+    }.items():
+        done = cli(*arguments, cwd=tmp_path)
+        assert (done.returncode, len(done.stderr.splitlines())) == (2, 1), done.stderr
+        assert cause in done.stderr
+
+
+def test_a_hub_that_cannot_be_reached(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    done = cli("build-engine", "owner/uncached-swin", "--backend", "rtx", cwd=tmp_path)
+    assert (done.returncode, "no copy is cached" in done.stderr) == (3, True)
+
+
+def test_a_full_disk_leaves_the_earlier_file(small, tmp_path):
+    (target := tmp_path / "a.onnx").write_bytes(b"earlier")
+    done = cli(
+        "export", small, "-o", target, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2)
+    )
+    assert (done.returncode, target.read_bytes()) == (2, b"earlier")
+    assert "was not written" in done.stderr
+    assert not list(tmp_path.glob(".swin-deploy-*"))
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_a_run_sweeps_up_after_killed_runs_and_not_after_live_ones(killed, tmp_path):
+    code = "import sys, pathlib; from swin_deploy.storage import staging\nwith staging(pathlib.Path(sys.argv[1])) as f: print(f, flush=True); input()"
+    with subprocess.Popen(
+        [sys.executable, "-c", code, tmp_path / "a"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as other:
+        theirs = tmp_path / other.stdout.readline().strip()
+        if killed:
+            other.kill()
+            other.wait()
+        storage.write_whole(tmp_path / "a", b"whole")
+        assert theirs.exists() != killed
+        other.kill()
+    assert (tmp_path / "a").read_bytes() == b"whole"

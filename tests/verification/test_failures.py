@@ -1,0 +1,101 @@
+"""Verification can fail, and says where."""
+
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import swin_deploy
+from swin_deploy import InputError, VerificationError
+from swin_deploy.accuracy import Rule, Tally
+from swin_deploy.timing.stock import stock_export
+from tests.helpers import change_weights, edited, pixels, small_timm
+
+
+def freeze_batch(graph):
+    shape = next(node.input[1] for node in graph.node if node.op_type == "Reshape")
+    change_weights(lambda weight: weight.name == shape, lambda values: np.where(values == -1, 2, values))(graph)
+
+
+wrong_mask = change_weights(lambda weight: len(weight.dims) == 5, lambda bias: np.where(bias < -50, bias + 100, bias))
+one_nan = change_weights(lambda weight: weight.name == "stage2_block1_mlp.fc1.bias", lambda bias: bias * np.nan)
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [
+        (freeze_batch, "does not run at 3x3x64x64"),
+        (wrong_mask, "First to diverge: stage1_block2_attention"),
+        (one_nan, "First to diverge: stage2_block1_mlp, which gives a NaN"),
+    ],
+)
+def test_faults_are_caught_and_build_no_engine(fault, said, small_onnx, tmp_path):
+    broken = edited(small_onnx, tmp_path / "broken.onnx", fault)
+    report = swin_deploy.verify(broken)
+    assert not report.passed
+    assert said in str(report)
+    with pytest.raises(VerificationError):
+        swin_deploy.build_engine(broken, tmp_path / "broken.plan", backend="rtx")
+    assert not (tmp_path / "broken.plan").exists()
+
+
+def test_a_failed_export_leaves_the_earlier_file(small, small_onnx, tmp_path):
+    target = shutil.copy(small_onnx, tmp_path / "a.onnx")
+    with pytest.raises(VerificationError):
+        swin_deploy.export_onnx(small, target, tolerance=1e-9)
+    assert target.read_bytes() == small_onnx.read_bytes()
+    assert [path.name for path in tmp_path.iterdir() if "lock" not in path.name] == ["a.onnx"]
+
+
+def test_the_plot_shows_every_part(small_onnx, tmp_path):
+    report = swin_deploy.verify(small_onnx, plot=tmp_path / "depth.png")
+    assert len(report.error_by_depth) == 11
+    assert max(report.error_by_depth.values()) < 1e-5
+    assert (tmp_path / "depth.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_file_outlives_its_source(small, tmp_path):
+    source = shutil.copytree(small, tmp_path / "source")
+    plain, narrow = (
+        swin_deploy.export_onnx(source, tmp_path / f"{kind}.onnx", precision=kind) for kind in ("fp32", "fp16")
+    )
+    shutil.rmtree(source)
+    assert swin_deploy.verify(plain).passed
+    with pytest.raises(InputError, match="--source"):
+        swin_deploy.verify(narrow)
+    assert swin_deploy.verify(narrow, source=small).passed
+    with pytest.raises(InputError, match="changed after it was exported"):
+        swin_deploy.verify(edited(plain.path, tmp_path / "changed.onnx", one_nan))
+
+
+def test_another_exporters_file_is_judged_against_its_source(small, tmp_path):
+    stock_export(small_timm(), pixels(2), tmp_path / "stock.onnx", dynamo=False)
+    assert swin_deploy.verify(tmp_path / "stock.onnx", source=small).passed
+    stock_export(small_timm().half(), pixels(2).half(), tmp_path / "half.onnx", dynamo=False)
+    assert not swin_deploy.verify(tmp_path / "half.onnx", source=small, tolerance=1e-5).passed
+
+
+def test_a_newer_format_is_refused_by_name(small_onnx, tmp_path):
+    model = onnx.load(small_onnx)
+    onnx.helper.set_model_props(model, {"swin_deploy": '{"format": 99}'})
+    onnx.save(model, tmp_path / "new.onnx")
+    with pytest.raises(InputError, match="format 99"):
+        swin_deploy.verify(tmp_path / "new.onnx")
+
+
+@pytest.mark.parametrize(
+    ("rule", "shape", "limits"),
+    [
+        (Rule("fp32"), (2, 2), [4e-4]),
+        (Rule("fp16"), (2, 2), [8e-3, 2e-3]),
+        (Rule("fp16"), (1, 1, 2, 2), [0.12, 2e-3]),
+        (Rule("fp16", strict=True), (2, 2), [2e-3]),
+        (Rule("fp16", tolerance=1e-2), (2, 2), [8e-2, 2e-2]),
+        (Rule("int8"), (2, 2), [0.12, 0.01]),
+    ],
+)
+def test_the_limits_for_a_peak_of_four_and_a_scale_of_two(rule, shape, limits):
+    tally, reference = Tally("logits"), np.reshape([4.0, 0, 0, 0], shape)
+    tally.add(reference, reference)
+    assert list(tally.judge(rule).limits.values()) == pytest.approx(limits)
