@@ -50,6 +50,8 @@ def trace_host(model: Named, outputs: Arrays) -> Network:
     batched = [name for name, array in (model.examples | outputs).items() if array.shape[:1] == (batch,)]
     inputs = tuple(map(torch.tensor, rows(model.examples, range(TRACED_BATCH), batch).values()))
     recording = Recording()
+    # Or a failure prints the whole traced graph.
+    torch._C._jit_set_onnx_log_enabled(False)  # type: ignore[attr-defined]
     token = ACTIVE.set(recording)
     try:
         with tempfile.TemporaryDirectory() as folder, quiet_tracer(), _ExportablePooling():

@@ -15,10 +15,12 @@ from swin_deploy.sizes import Size
 
 class _Placeholder(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, index: int, shapes: Sequence[Sequence[int]]) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, x: Tensor, index: int, shapes: Sequence[Sequence[int]]) -> Any:
         # The trace needs only shapes, and values ordinary enough to take the model's usual branches.
         generator = torch.Generator().manual_seed(index)
-        return tuple(torch.randn(int(x.shape[0]), *shape, generator=generator) for shape in shapes)
+        results = tuple(torch.randn(int(x.shape[0]), *shape, generator=generator) for shape in shapes)
+        # The tracer cannot take a tuple of one.
+        return results if len(shapes) > 1 else results[0]
 
     @staticmethod
     def symbolic(graph: Any, x: Any, index: int, shapes: Sequence[Sequence[int]]) -> Any:
@@ -40,7 +42,8 @@ class Recording:
             model.config.output_shape(output, model.config.map_sizes(size)[output.stage])
             for output in model.config.outputs
         ]
-        return _Placeholder.apply(x, len(self.islands) - 1, shapes)
+        results = _Placeholder.apply(x, len(self.islands) - 1, shapes)
+        return results if len(shapes) > 1 else (results,)
 
 
 ACTIVE: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)

@@ -8,11 +8,13 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from swin_deploy.contract import NAMESPACE
 from swin_deploy.export.graphs import Builder, tidy
 from swin_deploy.export.passes.apply_precision import HALF, SINGLE, convert
 from swin_deploy.export.saving import skeleton
 
 _MOVES_ONLY = frozenset({"Reshape", "Transpose", "Gather", "Slice", "Concat", "Pad", "Split", "Squeeze", "Unsqueeze"})
+_MAKES_HALVES = frozenset({"Cast", "Constant", "ConstantOfShape"})
 
 
 def infer_types(graph: gs.Graph) -> None:
@@ -35,10 +37,10 @@ def round_after_every_node(graph: gs.Graph) -> int:
             tensor.export_dtype = None
             continue
         tensor.dtype = SINGLE
-        if tensor.inputs and (node := tensor.inputs[0]).op not in _MOVES_ONLY:
-            exact = gs.Variable(f"{tensor.name}.exact")
+        if tensor.inputs and (node := tensor.inputs[0]).op not in _MOVES_ONLY and node.domain != NAMESPACE:
+            exact = gs.Variable(f"{tensor.name}.exact", HALF if node.op in _MAKES_HALVES else SINGLE)
             node.outputs[[output is tensor for output in node.outputs].index(True)] = exact
-            widened = convert(add, exact if node.op == "Cast" else convert(add, exact, HALF), SINGLE)
+            widened = convert(add, exact if _is_half(exact) else convert(add, exact, HALF), SINGLE)
             widened.inputs[0].outputs[0] = tensor
     tidy(graph)
     return len(halves)

@@ -84,7 +84,8 @@ class Position(nn.Module):
     def forward(self, x: Tensor, size: MapSize) -> Tensor:
         table: Tensor = self.table
         if not isinstance(size[0], int) or size != self.grid:
-            table = functional.interpolate(table, size=size, mode="bicubic")
+            # `abs` stops onnxruntime from following a traced size, which it gets wrong and then refuses the graph.
+            table = functional.interpolate(table, size=(abs(size[0]), abs(size[1])), mode="bicubic")
         return x + table.permute(0, 2, 3, 1)
 
 
@@ -141,10 +142,10 @@ class WindowAttention(nn.Module):
 
     def forward(self, x: Tensor, size: MapSize) -> Tensor:
         x = self.partition(x, size)
-        down, across = self.windowing.counts(size)
-        by_head = self.windowing.tokens, down * across, -1, self.heads, self.width // self.heads
+        batch, (down, across) = windows.batch_of(x, 1, size), self.windowing.counts(size)
+        by_head = self.windowing.tokens, down * across, batch, self.heads, self.width // self.heads
         query, key, value = (dense(x).reshape(by_head) for dense in (self.query, self.key, self.value))
         if self.cosine:
             query, key = self.cosine(query, key)
         mixed = self.attend(query, key, value, self.bias(size))
-        return self.unpartition(mixed.reshape(down * across * self.windowing.tokens, -1, self.width), size)
+        return self.unpartition(mixed.reshape(down * across * self.windowing.tokens, batch, self.width), size)

@@ -21,6 +21,11 @@ def _is_zero(extent: Extent) -> bool:
     return isinstance(extent, int) and extent == 0
 
 
+def batch_of(x: Tensor, axis: int, size: MapSize) -> Extent:
+    """For a reshape. With a traced size it is spelt out: TensorRT's bounds on an inferred batch grow block by block."""
+    return -1 if isinstance(size[0], int) else x.shape[axis]
+
+
 def pad_map(x: Tensor, size: MapSize, multiple: Size, channels_last: bool = True) -> Tensor:
     """Zeros below and to the right, up to a multiple."""
     below, right = (ceil_div(side, step) * step - side for side, step in zip(size, multiple, strict=True))
@@ -46,18 +51,19 @@ def _crop(x: Tensor, size: MapSize, padded: MapSize) -> Tensor:
 def partition(x: Tensor, size: MapSize, windowing: Windowing, width: int) -> Tensor:
     """Pad, shift and cut an NHWC map into windows."""
     (high, wide), (down, across), shifts = windowing.window, windowing.counts(size), windowing.shifts(size)
+    batch = batch_of(x, 0, size)
     if windowing.shift_first:
         x = pad_map(_rotate(x, size, shifts), size, windowing.window)
     else:
         x = _rotate(pad_map(x, size, windowing.window), (down * high, across * wide), shifts)
-    x = x.reshape(-1, down, high, across, wide, width).permute(2, 4, 1, 3, 0, 5)
-    return x.reshape(down * across * windowing.tokens, -1, width)
+    x = x.reshape(batch, down, high, across, wide, width).permute(2, 4, 1, 3, 0, 5)
+    return x.reshape(down * across * windowing.tokens, batch, width)
 
 
 def unpartition(x: Tensor, size: MapSize, windowing: Windowing, width: int) -> Tensor:
     (high, wide), (down, across), shifts = windowing.window, windowing.counts(size), windowing.shifts(size)
-    padded = down * high, across * wide
-    x = x.reshape(high, wide, down, across, -1, width).permute(4, 2, 0, 3, 1, 5).reshape(-1, *padded, width)
+    padded, batch = (down * high, across * wide), batch_of(x, 1, size)
+    x = x.reshape(high, wide, down, across, batch, width).permute(4, 2, 0, 3, 1, 5).reshape(batch, *padded, width)
     if windowing.shift_first:
         return _rotate(_crop(x, size, padded), size, shifts, back=True)
     return _crop(_rotate(x, padded, shifts, back=True), size, padded)
@@ -65,9 +71,9 @@ def unpartition(x: Tensor, size: MapSize, windowing: Windowing, width: int) -> T
 
 def neighbours(x: Tensor, size: MapSize, width: int) -> Tensor:
     """Each 2x2 patch as one token: top left, bottom left, top right, bottom right."""
-    down, across = ceil_div(size[0], 2), ceil_div(size[1], 2)
-    x = pad_map(x, size, (2, 2)).reshape(-1, down, 2, across, 2, width)
-    return x.permute(0, 1, 3, 4, 2, 5).reshape(-1, down, across, 4 * width)
+    batch, down, across = batch_of(x, 0, size), ceil_div(size[0], 2), ceil_div(size[1], 2)
+    x = pad_map(x, size, (2, 2)).reshape(batch, down, 2, across, 2, width)
+    return x.permute(0, 1, 3, 4, 2, 5).reshape(batch, down, across, 4 * width)
 
 
 def _places(window: Size) -> tuple[Tensor, Tensor]:

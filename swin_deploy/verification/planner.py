@@ -22,12 +22,14 @@ OWN_MODEL = "swin-deploy's PyTorch model in fp32"
 MARGIN, STRICT_MARGIN = 0.9, 0.4
 # A step aims below the margin, so that one step is usually enough.
 AIM = 0.85
+# A GroupNorm divides a flat picture by its own rounding noise. fp32 then uses this much of fp16's limit, not 0.002.
+ILL_CONDITIONED = 0.1
 RANKING_PIXELS = 3 * 224 * 224
 
 
 def choose_plan(
     network: Network,
-    cases: Sequence[Case],
+    cases: list[Case],
     rule: Rule,
     kernels: bool,
     check: Callable[[PrecisionPlan], Report],
@@ -42,9 +44,15 @@ def choose_plan(
         name: "split" if kernels and levels(part, "split")[0] != "native" else "fp32" for name, part in parts.items()
     }
     errors: dict[str, float] = {}
+    all_wide, flat_is_fair = PrecisionPlan("fp16", dict.fromkeys(parts, "fp32")), False
     while (excess := _excess(report := check(plan), rule)) > 1 and not report.fault:
         narrow = [name for name in parts if name not in plan.widened]
-        if plan.rest == "fp16":
+        if not flat_is_fair and _flat_share(report) > max(1.0, report.groups.get(CHOOSING) or math.inf):
+            flat_is_fair = True
+            if _flat_share(check(all_wide)) > ILL_CONDITIONED:
+                log.warning("Flat pictures cannot judge this model: even in fp32, rounding decides its result on them.")
+                cases[:] = [case for case in cases if FLAT not in case.groups]
+        elif plan.rest == "fp16":
             log.warning("fp16 outside the Swin does not pass with margin, so that half stays in fp32.")
             plan = replace(plan, rest="fp32")
         elif narrow:
@@ -58,7 +66,7 @@ def choose_plan(
             widened = plan.widened | {name: wider[name] for name in promoted}
             plan = replace(plan, widened={name: widened[name] for name in parts if name in widened})
         elif "split" in plan.widened.values() and not report.passed:
-            plan = replace(plan, widened=dict.fromkeys(parts, "fp32"))
+            plan = all_wide
         else:
             break
     if not kernels and plan.widened:
@@ -80,6 +88,11 @@ def _overflowing(network: Network, cases: Sequence[Case]) -> list[str]:
     return list(scan.overflowing())
 
 
+def _flat_share(report: Report) -> float:
+    share = report.groups.get(FLAT, 0.0)
+    return math.inf if share is None else share
+
+
 def _excess(report: Report, rule: Rule) -> float:
     """Above 1 where the choosing pictures lack the margin, or any group fails."""
     return max(report.share, (report.groups.get(CHOOSING) or 0.0) / (STRICT_MARGIN if rule.strict else MARGIN))
@@ -87,7 +100,7 @@ def _excess(report: Report, rule: Rule) -> float:
 
 def _ranking_feed(cases: Sequence[Case], report: Report) -> Arrays:
     """Choosing pictures, unless it is the flat ones that are furthest from passing."""
-    worst = FLAT if FLAT in report.groups and (report.groups[FLAT] or math.inf) >= report.share else CHOOSING
+    worst = FLAT if _flat_share(report) >= report.share else CHOOSING
     case = next(case for case in cases if worst in case.groups)
     area = math.prod(next(iter(case.reference_feed.values())).shape[2:])
     return rows(case.reference_feed, range(min(case.batch, max(1, RANKING_PIXELS // area))), case.batch)

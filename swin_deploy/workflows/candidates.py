@@ -49,7 +49,8 @@ class Candidate:
 
     @property
     def passed(self) -> bool:
-        return bool(self.manifest and self.manifest.verification and self.manifest.verification.passed)
+        report = self.manifest.verification if self.manifest else None
+        return self.trouble is None and report is not None and report.passed
 
     def __str__(self) -> str:
         if not self.passed:

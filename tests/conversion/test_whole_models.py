@@ -3,6 +3,8 @@ import torch
 
 import swin_deploy
 from benchmarks.families import FAMILIES
+from swin_deploy.export.recovery import recover
+from swin_deploy.plan import PrecisionPlan
 from tests.helpers import assert_close, pixels, randomised
 
 
@@ -18,7 +20,6 @@ def test_a_model_folder_becomes_one_file_and_one_engine(family, tmp_path):
         assert_close(result, expected[name])
     built = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", max_batch=2)
     assert built.engine.layers.fused_attention >= 8
-    network = swin_deploy.workflows.subjects.recover(exported.path, exported.manifest)
-    plan = built.engine.manifest.plan.__class__("fp16")
+    network, plan = recover(exported.path, exported.manifest), PrecisionPlan("fp16")
     nodes = [node.op for node in network.graph(plan, network.preferred_choices(plan)).nodes]
     assert nodes.count("attention_half") + nodes.count("window_attention") == 8

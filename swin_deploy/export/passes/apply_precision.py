@@ -50,4 +50,6 @@ def convert(add: Builder, tensor: gs.Tensor, dtype: np.dtype) -> gs.Tensor:
         # Ten times as fast as NumPy's conversion.
         values = torch.tensor(tensor.values, dtype=getattr(torch, dtype.name)).numpy()
         return gs.Constant(f"{tensor.name}.{dtype.name}", values)
-    return add("Cast", tensor, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    cast = add("Cast", tensor, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    cast.dtype = dtype
+    return cast

@@ -21,7 +21,11 @@ def flatten_heads(graph: gs.Graph, blocks: dict[str, WindowAttention]) -> int:
         for tensor, order in ((query, [1, 0, 2]), (key, [1, 2, 0]), (value, [1, 0, 2])):
             source = tensor.inputs[0].inputs[0] if tensor.inputs[0].op == "Reshape" else tensor
             by_head.append(add("Transpose", add("Reshape", source, [tokens, -1, attention.width // heads]), perm=order))
-        by_window = add("Reshape", add("MatMul", *by_head[:2]), _score_shape(add, bias, heads, tokens))
+        counts = _window_count(add, bias)
+        # TensorRT does not fuse an attention whose scores have a head axis of one.
+        each = [heads, tokens, tokens][heads == 1 :]
+        by_window = add("Reshape", add("MatMul", *by_head[:2]), _joined(add, counts, [-1, *each]))
+        bias = add("Reshape", bias, [-1, 1, *each] if counts else each) if heads == 1 else bias
         weights = add("Softmax", add("Reshape", add("Add", by_window, bias), [-1, tokens, tokens]), axis=-1)
         redirect(nodes[-1].outputs[0], add("Transpose", add("MatMul", weights, by_head[2]), perm=[1, 0, 2]))
         rewritten += 1
@@ -29,16 +33,16 @@ def flatten_heads(graph: gs.Graph, blocks: dict[str, WindowAttention]) -> int:
     return rewritten
 
 
-def _score_shape(add: Builder, bias: gs.Tensor, heads: int, tokens: int) -> list[int] | gs.Variable:
-    """A bias with masks has an axis for the windows."""
-    shape = [-1, heads, tokens, tokens]
+def _window_count(add: Builder, bias: gs.Tensor) -> list[int] | list[gs.Variable]:
+    """A bias with masks has an axis for the windows, and one without has none."""
     if isinstance(bias, gs.Constant):
-        return list(bias.shape[:-4]) + shape
+        return list(bias.shape[:-4])
     if bias.inputs[0].op != "Gather":
-        return shape
+        return []
     kinds = bias.inputs[0].inputs[1]
-    return (
-        [len(kinds.values), *shape]
-        if isinstance(kinds, gs.Constant)
-        else add("Concat", add("Shape", kinds), shape, axis=0)
-    )
+    return [len(kinds.values)] if isinstance(kinds, gs.Constant) else [add("Shape", kinds)]
+
+
+def _joined(add: Builder, counts: list[int] | list[gs.Variable], rest: list[int]) -> list[int] | gs.Variable:
+    is_dynamic = any(isinstance(count, gs.Variable) for count in counts)
+    return add("Concat", *counts, rest, axis=0) if is_dynamic else [*counts, *rest]

@@ -1,0 +1,153 @@
+"""The GPU report's steps. `python -m benchmarks.gpu_steps STEP OUT [CHECKPOINT]` runs one, and prints Markdown."""
+
+import importlib.util
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks.coverage import SHAPES
+from benchmarks.ptx_launch import launch_ptx
+from swin_deploy.accuracy import Rule, Tally
+from swin_deploy.checkpoints.loading import load_checkpoint
+from swin_deploy.config import Output, SwinConfig
+from swin_deploy.kernels.host import KernelHost
+from swin_deploy.kernels.tuning import Tuner
+from swin_deploy.models.seeded import classifier_config, seeded_swin
+from swin_deploy.models.swin import Swin
+from swin_deploy.options import LoadOptions
+from swin_deploy.pictures import Preprocessing, open_picture, picture_files
+from swin_deploy.plan import PrecisionPlan
+from swin_deploy.sizes import Size
+from swin_deploy.timing import kernel_table, plots
+from swin_deploy.timing.contenders import latency_table, race, table
+from swin_deploy.timing.modules import module_contender, timm_contenders, timm_twin
+
+DEEP = (2, 2, 18, 2)
+BATCHES = (1, 8, 64, 256)
+MAX_BATCH_PIXELS = 256 * 256 * 256
+
+
+@dataclass(frozen=True)
+class Case:
+    config: SwinConfig
+    size: Size
+    target: float
+    """Times the best peer."""
+
+    @property
+    def batches(self) -> list[int]:
+        return [batch for batch in BATCHES if batch * self.size[0] * self.size[1] <= MAX_BATCH_PIXELS]
+
+
+CASES = {
+    "swin-t": Case(classifier_config(), (224, 224), 2.0),
+    "backbone": Case(
+        classifier_config(outputs=tuple(Output(f"stage{at + 1}", "map", at) for at in range(4))), (800, 1344), 2.0
+    ),
+    "v2-t": Case(classifier_config(window=8, version=2), (256, 256), 1.5),
+    "swin-b": Case(classifier_config(128, DEEP), (224, 224), 1.5),
+    "swin-l": Case(classifier_config(192, DEEP), (224, 224), 1.5),
+    "swin-b-384": Case(classifier_config(128, DEEP, 12), (384, 384), 1.5),
+}
+
+
+def check_kernels(out: Path, checkpoint: str | None) -> bool:
+    tuner = Tuner.for_device(torch.device("cuda"))
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(tuner.usable, {spec for shape in SHAPES for spec in shape.specs()}))
+    errors = {
+        str(shape): [shape.error(shape.task(batch=3, device="cuda"), launch) for launch in (tuner.launch, launch_ptx)]
+        for shape in SHAPES
+    }
+    rows = [[name, *(f"{share:.0%}" for share in shares)] for name, shares in errors.items()]
+    print(table(["shape", "share of the error limit, Triton's launcher", "the plugin's PTX, driver API"], rows))
+    return all(max(shares) <= 1 for shares in errors.values())
+
+
+def _host(model: Swin, case: Case, strict: bool) -> tuple[KernelHost, bool]:
+    """With the fixed recipe, or split fp16 throughout; and whether that passes on the shipped photographs."""
+    plan = PrecisionPlan("fp16", dict.fromkeys(model.parts(), "split") if strict else {})
+    host = KernelHost(model, plan, Tuner.for_device(torch.device("cuda")))
+    pictures = [Preprocessing("cover", 0.9).prepare(open_picture(file), case.size) for file in picture_files(None)]
+    x, passed = torch.stack(list(map(torch.from_numpy, pictures))).cuda(), True
+    # The third call is a replay of the CUDA graph, on other values than it captured.
+    results = [host(batch) for batch in (x.flip(0), x.flip(0), x)][-1]
+    for name, expected in model.outputs(x).items():
+        (tally := Tally(name)).add(expected.cpu().numpy(), results[name].cpu().numpy())
+        print(f"- {(verdict := tally.judge(Rule('fp16', strict)))}\n")
+        passed &= verdict.share <= 1
+    return host, passed
+
+
+def time_case(name: str, strict: bool, compiled: bool, out: Path, checkpoint: str | None) -> bool:
+    """Compiled peers take minutes a batch, so they have steps of their own."""
+    case = CASES[name]
+    real = checkpoint and name == "swin-t"
+    model = (load_checkpoint(checkpoint or "", LoadOptions()).model if real else seeded_swin(case.config)).cuda()
+    print(f"Host: PyTorch. Weights: {'the checkpoint' if real else 'seeded'}. Target: {case.target}x.\n")
+    host, passed = _host(model, case, strict)
+    ours = module_contender(
+        f"swin-deploy fp16{' strict' * strict}", lambda: host, (3, *case.size), torch.float32, False, True
+    )
+    # The strict peer is true fp32, which is what has the same accuracy.
+    torch.backends.cudnn.allow_tf32 = not strict
+    peers, rows = timm_contenders(case.config, case.size, True, not strict, compiled), []
+    for batch in case.batches[::-1]:
+        rows += (found := list(race([ours, *peers], [batch], 0.3)))
+        print(latency_table(found), end="\n\n", flush=True)
+        if importlib.util.find_spec("matplotlib"):
+            plots.plot_throughput(rows, out / f"{name}{'-strict' * strict}{'-compiled' * compiled}.png")
+    if not compiled:
+        timed = kernel_table.kernel_rows(host, case.batches[-1], case.size)
+        print(kernel_table.kernel_table([*timed, kernel_table.ceilings(host.tuner.milliseconds)]))
+    return passed
+
+
+def time_engines(out: Path, checkpoint: str | None) -> bool:
+    """Our plugin and native engines beside stock TensorRT and onnxruntime."""
+    from swin_deploy.workflows.benching import bench
+
+    if checkpoint is None:
+        torch.save(timm_twin(CASES["swin-t"].config, (224, 224)).state_dict(), checkpoint := str(out / "seeded.pth"))
+    print(bench(checkpoint, batch=(1, 256), against_peers=True, seconds=0.3))
+    return True
+
+
+def run_gpu_tests(out: Path, checkpoint: str | None) -> bool:
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "gpu",
+        "tests/kernels/test_host.py",
+        "tests/engines/test_building.py",
+    ]
+    return subprocess.run(command, check=False).returncode == 0
+
+
+_EXPORT = ("onnx_graphsurgeon", "polygraphy", "onnxruntime", "cuda.bindings")
+# In order of importance, each with the modules that it needs beyond torch, Triton and timm.
+STEPS: dict[str, tuple[Callable[[Path, str | None], bool], tuple[str, ...]]] = {
+    "kernels": (check_kernels, ()),
+    "swin-t": (partial(time_case, "swin-t", False, False), ()),
+    "backbone": (partial(time_case, "backbone", False, False), ()),
+    "swin-t-strict": (partial(time_case, "swin-t", True, False), ()),
+    "swin-t-compiled": (partial(time_case, "swin-t", False, True), ()),
+    "tests": (run_gpu_tests, _EXPORT),
+    "engines": (time_engines, _EXPORT),
+    **{name: (partial(time_case, name, False, False), ()) for name in list(CASES)[2:]},
+    **{f"{name}-compiled": (partial(time_case, name, False, True), ()) for name in list(CASES)[1:]},
+}
+
+if __name__ == "__main__":
+    torch.set_grad_enabled(False)
+    step, folder, *given = sys.argv[1:]
+    sys.exit(0 if STEPS[step][0](Path(folder), given[0] if given else None) else 1)

@@ -1,0 +1,52 @@
+"""Launch a plugin's exact PTX through the CUDA driver, with the arguments in TensorRT's order.
+
+ctypes, because the GPU report must need nothing beyond torch and Triton.
+"""
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from swin_deploy.contract import PLUGIN_SHARED_BYTES, KernelSpec
+from swin_deploy.kernels.fitting import fit
+from swin_deploy.kernels.gpu import architecture
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_driver(), name)(*arguments):
+        raise RuntimeError(f"{name} failed with CUDA error {status}")
+
+
+@functools.cache
+def _function(ptx: str, name: str) -> ctypes.c_void_p:
+    module, function = ctypes.c_void_p(), ctypes.c_void_p()
+    _call("cuModuleLoadData", ctypes.byref(module), ptx.encode())
+    _call("cuModuleGetFunction", ctypes.byref(function), module, name.encode())
+    return function
+
+
+def launch_ptx(spec: KernelSpec, inputs: Sequence[Tensor]) -> Tensor:
+    version, shape = ctypes.c_int(), inputs[0].shape
+    _call("cuDriverGetVersion", ctypes.byref(version))
+    binary = fit(spec, architecture(), PLUGIN_SHARED_BYTES, version.value)
+    out = inputs[0].new_full(spec.output_shape(shape), torch.nan, dtype=getattr(torch, spec.output_type))
+    values = [
+        *(ctypes.c_void_p(x.data_ptr()) for x in inputs),
+        *map(ctypes.c_int32, spec.scalars(shape)),
+        ctypes.c_void_p(out.data_ptr()),
+    ]
+    addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    geometry = binary.spec.programs(shape), 1, 1, binary.threads, 1, 1, binary.shared_bytes
+    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+    _call("cuLaunchKernel", _function(binary.ptx, binary.name), *geometry, stream, addresses, None)
+    torch.cuda.synchronize()
+    return out
