@@ -84,8 +84,12 @@ class Manifest:
     def companions(self) -> list[str]:
         return [Path(name).name for name in (self.references, self.external_data) if name]
 
+    @property
+    def usual_size(self) -> Size | None:
+        return self.sizes.usual if self.sizes else None
+
     def input_shapes(self, batch: int, size: Size | None = None) -> dict[str, tuple[int, ...]]:
-        return {tensor.name: tensor.at(batch, size or (self.sizes and self.sizes.usual)) for tensor in self.inputs}
+        return {tensor.name: tensor.at(batch, size or self.usual_size) for tensor in self.inputs}
 
 
 def versions(*packages: str) -> dict[str, str]:

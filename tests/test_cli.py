@@ -73,7 +73,8 @@ def test_a_full_disk_leaves_the_earlier_file(small, tmp_path):
 
 @pytest.mark.parametrize("killed", [True, False])
 def test_a_run_sweeps_up_after_killed_runs_and_not_after_live_ones(killed, tmp_path):
-    code = "import sys, pathlib; from swin_deploy.storage import staging\nwith staging(pathlib.Path(sys.argv[1])) as f: print(f, flush=True); input()"
+    code = "import sys, pathlib; from swin_deploy.storage import staging\n"
+    code += "with staging(pathlib.Path(sys.argv[1])) as f: print(f, flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code, tmp_path / "a"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as other:

@@ -70,7 +70,10 @@ _OTHER_KEYS = {
     rf"(?:head|head\.fc|classifier){_PAIR}": "head.{leaf}",
 }
 # Tensors that play no part in what we export. They are reported as left.
-_UNUSED = r"(?:embeddings\.)?mask_token|n_averaged|swin\.layernorm\..*|hidden_states_norms\.stem\..*|(?:head|classifier|decoder)\..*"
+_UNUSED = (
+    r"(?:embeddings\.)?mask_token|n_averaged"
+    r"|(?:swin\.layernorm|hidden_states_norms\.stem|head|classifier|decoder)\..*"
+)
 # Wrappers that keep the head or the output norms beside the backbone rather than in it.
 _SIBLINGS: dict[Family, tuple[str, str]] = {
     "transformers": (r"(?:swin|swinv2|donut|model)\.$", r"(?:classifier|hidden_states_norms)\."),

@@ -65,8 +65,8 @@ class Original:
             if output.kind == "map":
                 x = maps[output.stage].reshape(len(pixels), *config.map_sizes(size)[output.stage], -1)
                 if output.norm_eps:
-                    affine = (tensors[f"{output.stage}.out_norm.{leaf}"].float() for leaf in ("weight", "bias"))
-                    x = functional.layer_norm(x, x.shape[-1:], *affine, eps=output.norm_eps)  # type: ignore[misc]
+                    gain, offset = (tensors[f"{output.stage}.out_norm.{leaf}"].float() for leaf in ("weight", "bias"))
+                    x = functional.layer_norm(x, x.shape[-1:], gain, offset, output.norm_eps)
                 x = x.permute(0, 3, 1, 2)
             elif output.kind == "logits":
                 x = functional.linear(
@@ -114,7 +114,10 @@ def _timm(checkpoint: Checkpoint, size: Size) -> Built:
         library: Any = swin_transformer
         model: Any = library.SwinTransformer(**arguments, weight_init="skip")
     else:
-        library, pretrained = swin_transformer_v2, settings.pretrained_windows or (0,) * len(arguments["depths"])
+        library, pretrained = (
+            swin_transformer_v2,
+            settings.pretrained_windows or (0,) * len(checkpoint.architecture.nominal_windows),
+        )
         model = library.SwinTransformerV2(**arguments, pretrained_window_sizes=pretrained)
     state = {key.replace("layers_", "layers."): value.float() for key, value in checkpoint.backbone.original.items()}
     _load(model, library.checkpoint_filter_fn(state, model))

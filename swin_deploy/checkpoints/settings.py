@@ -50,11 +50,12 @@ class Settings:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
 
     def overridden_by(self, other: "Settings") -> "Settings":
-        given = {name: value for name, value in vars(other).items() if value is not None}
+        given: dict[str, Any] = {name: value for name, value in vars(other).items() if value is not None}
         return replace(self, **given | {"preprocessing": {**self.preprocessing, **other.preprocessing}})
 
 
 def settings_from_config(config: dict[str, Any], shown: str) -> Settings:
+    reader: Callable[[Any], Settings]
     if "model_type" in config:
         reader = _transformers
     elif "architecture" in config:
@@ -326,9 +327,8 @@ def _mm(config: dict[str, Any]) -> Settings:
 
 
 def _extras(extras: dict[Any, Any]) -> Settings:
-    config, arguments, meta = (
-        extras[key] if isinstance(extras.get(key), dict) else {} for key in ("config", "args", "meta")
-    )
+    sections: dict[Any, Any] = {key: value for key, value in extras.items() if isinstance(value, dict)}
+    config, arguments, meta = (sections.get(key, {}) for key in ("config", "args", "meta"))
     if "MODEL" in config:
         return _yacs(config)
     if "modelname" in arguments:

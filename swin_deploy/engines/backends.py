@@ -68,9 +68,8 @@ def choose_target(asked: str, gpu: Gpu | None) -> Target:
 def mismatch(built: Target, version: str, gpu: Gpu) -> str | None:
     """Why an engine cannot run on this GPU and version of its library, if it cannot."""
     if built.backend == "rtx":
-        fits = gpu.architecture in RTX_ARCHITECTURES and (gpu.architecture == 75) == (
-            bool(built.gpu) and built.gpu.architecture == 75
-        )  # type: ignore[union-attr]
+        for_turing = built.gpu is not None and built.gpu.architecture == 75
+        fits = gpu.architecture in RTX_ARCHITECTURES and for_turing == (gpu.architecture == 75)
     else:
         fits = built.gpu is not None and built.gpu.architecture == gpu.architecture
     if fits and built.version.split(".")[:3] == version.split(".")[:3]:

@@ -45,7 +45,7 @@ def build_plan(
         target,
         profile(manifest, batches),
         manifest.attention == "plugin",
-        timing_cache and str(working),
+        str(working) if timing_cache else None,
     )
     if timing_cache and timing_cache.is_file():
         shutil.copyfile(timing_cache, working)

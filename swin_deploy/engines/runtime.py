@@ -35,7 +35,7 @@ class _Buffer:
 
     def view(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         memory = (ctypes.c_byte * self.size).from_address(int(self.host))
-        return np.frombuffer(memory, dtype, math.prod(shape)).reshape(shape)
+        return np.frombuffer(memoryview(memory), dtype, math.prod(shape)).reshape(shape)
 
     def free(self) -> None:
         call("cuMemFree", self.device)

@@ -57,7 +57,7 @@ def read_record(plan: Path) -> EngineRecord:
         if record and record.sha256 == actual:
             return record
     raise InputError(
-        f"{plan} is truncated, or not the engine that {path.name} describes. Run: {sidecar.engine.rebuild_command(plan)}"
+        f"{plan} is truncated, or not what {path.name} describes. Run: {sidecar.engine.rebuild_command(plan)}"
     )
 
 

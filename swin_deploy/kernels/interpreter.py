@@ -42,7 +42,7 @@ def _serve() -> None:
     from swin_deploy.kernels.device.constants import Constants
     from swin_deploy.kernels.entries import ENTRIES
 
-    while sys.stdin.buffer.peek(1):
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         spec, arrays = pickle.load(sys.stdin.buffer)
         shape = arrays[0].shape
         # NaN shows up any element that the kernel never stores.

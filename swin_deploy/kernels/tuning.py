@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
@@ -75,7 +76,8 @@ class Tuner:
 
     @classmethod
     def for_device(cls, device: torch.device, for_plugins: bool = False) -> "Tuner":
-        properties, architecture = torch.cuda.get_device_properties(device), gpu.architecture(device)
+        properties: Any = torch.cuda.get_device_properties(device)
+        architecture = gpu.architecture(device)
         shared = PLUGIN_SHARED_BYTES if for_plugins else properties.shared_memory_per_block_optin
 
         def launch(spec: KernelSpec, inputs: Sequence[Tensor]) -> Tensor:

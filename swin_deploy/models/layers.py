@@ -84,8 +84,7 @@ class Position(nn.Module):
     def forward(self, x: Tensor, size: MapSize) -> Tensor:
         table: Tensor = self.table
         if not isinstance(size[0], int) or size != self.grid:
-            # `abs` stops onnxruntime from following a traced size, which it gets wrong and then refuses the graph.
-            table = functional.interpolate(table, size=(abs(size[0]), abs(size[1])), mode="bicubic")
+            table = functional.interpolate(table, size=size, mode="bicubic")
         return x + table.permute(0, 2, 3, 1)
 
 

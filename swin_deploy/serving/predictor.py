@@ -50,7 +50,7 @@ class Predictor:
     def __init__(self, path: PathLike, *, batch: int | None = None, image_size: SizeLike | None = None) -> None:
         self.artifact = Artifact.read(path)
         self.manifest, sizes = self.artifact.manifest, self.artifact.manifest.sizes
-        self.size = parse_size(image_size) if image_size else sizes and sizes.usual
+        self.size = parse_size(image_size) if image_size else self.manifest.usual_size
         if sizes and self.size and self.size not in sizes:
             raise InputError(f"{path} takes pictures of {sizes}, not {show(self.size)}.")
         if batch is not None:

@@ -27,7 +27,8 @@ def package(path: PathLike, repository: PathLike, name: str | None = None) -> Pa
     artifact = Artifact.read(path)
     if artifact.engine and artifact.engine.target.backend == "rtx":
         raise InputError(
-            f"{path} is a TensorRT-RTX plan, which the server does not load. Package the ONNX file, or build with --backend tensorrt."
+            f"{path} is a TensorRT-RTX plan, which the server does not load. "
+            "Package the ONNX file, or build with --backend tensorrt."
         )
     if not artifact.engine and artifact.manifest.attention == "plugin":
         raise InputError(f"{path} holds plugin nodes, which only TensorRT runs. Build an engine and package that.")

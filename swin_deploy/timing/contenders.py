@@ -100,7 +100,7 @@ def latency_table(rows: Sequence[Row]) -> str:
         "p90": lambda _, timed: f"{timed.p90_ms:.3f}",
         "p99": lambda _, timed: f"{timed.p99_ms:.3f}",
         "images/s": lambda _, timed: f"{timed.images_per_second:,.1f}",
-        "host-to-host ms": lambda row, _: row.host_to_host and f"{row.host_to_host.median_ms:.3f}",
+        "host-to-host ms": lambda row, _: f"{row.host_to_host.median_ms:.3f}" if row.host_to_host else None,
         "vs best peer": lambda row, _: f"{row.speedup:.2f}x" if row.speedup else None,
     }
     done = [(row, row.latency) for row in rows if row.latency]

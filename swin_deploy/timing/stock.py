@@ -39,7 +39,7 @@ def stock_contenders(
     """Both of torch's exporters, since either may give the faster graph."""
     size: Size = example.shape[2], example.shape[3]
     for dynamo in (False, True)[: 1 + bool(importlib.util.find_spec("onnxscript"))]:
-        name = f"stock {'torch.export' if dynamo else 'TorchScript'} {'fp16' if example.dtype == torch.float16 else 'fp32'}"
+        name = f"stock {'torch.export' if dynamo else 'TorchScript'} fp{8 * example.element_size()}"
         log.info("Exporting the peer: %s", name)
         try:
             artifact = stock_export(model, example, folder / f"stock{int(dynamo)}.onnx", dynamo)

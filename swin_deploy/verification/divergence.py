@@ -85,6 +85,6 @@ def _advice(errors: dict[str, float | None], report: Report) -> str:
     squares = np.square([0.0, *(error or 0.0 for error in errors.values())])
     return (
         f"No block diverges outright; rounding adds up, most of all in {list(errors)[np.diff(squares).argmax()]}. "
-        f"Export again with --images holding these pictures and --tolerance {rule.tolerance:g}{' --strict' * rule.strict}, "
-        "so that the planner widens it."
+        f"Export again with --images holding these pictures and --tolerance {rule.tolerance:g}"
+        f"{' --strict' * rule.strict}, so that the planner widens it."
     )

@@ -66,7 +66,7 @@ def bench(
         manifest, sizes = artifact.manifest, artifact.manifest.sizes
         if size and sizes and size not in sizes:
             raise InputError(f"{subject} takes pictures of {sizes}, not {show(size)}.")
-        size = size or (sizes and sizes.usual)
+        size = size or manifest.usual_size
         check_batch(max(batches), size or (1, 1))
         if size and not is_artifact(subject) and find_gpu() and not manifest.islands[0].prefix:
             model, ours = _under_pytorch(subject, size, load_options)

@@ -169,7 +169,8 @@ def _as_it_stands(source: PathLike, was: Manifest, request: Request, attention: 
         was.attention if attention == "auto" else attention,
     ) != have:
         raise InputError(
-            f"{source} is already {was.rule} with {was.attention} attention, and is built as it stands. For anything else, give an fp32 export or the checkpoint."
+            f"{source} is already {was.rule} with {was.attention} attention, and is built as it stands. "
+            "For anything else, give an fp32 export or the checkpoint."
         )
     return was.attention
 

@@ -19,7 +19,7 @@ class Description:
 
     def __str__(self) -> str:
         manifest, is_ours = self.manifest, bool(self.manifest.islands)
-        facts = {
+        facts: dict[str, object] = {
             "Source": manifest.source and f"{manifest.source} ({manifest.dialect})",
             "Network": _network([island.config for island in manifest.islands])
             if is_ours

@@ -8,7 +8,10 @@ from swin_deploy.engines.cuda import find_gpu
 from swin_deploy.errors import MachineError, install_command
 from swin_deploy.manifest import versions
 
-_PACKAGES = "swin-deploy torch triton onnx onnxruntime onnxruntime-gpu onnx-graphsurgeon polygraphy tensorrt tensorrt-rtx timm transformers torchvision tritonclient"
+_PACKAGES = (
+    "swin-deploy torch triton onnx onnxruntime onnxruntime-gpu onnx-graphsurgeon polygraphy tensorrt tensorrt-rtx "
+    "timm transformers torchvision tritonclient"
+)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def diagnose_machine() -> Diagnosis:
         ),
     }
     return Diagnosis(
-        gpu and str(gpu),
+        str(gpu) if gpu else None,
         installed,
         tuple(Ability(name, trouble is None, trouble) for name, trouble in troubles.items()),
     )

@@ -49,7 +49,7 @@ def _plain(name: str) -> str:
 
 
 def class_of(folder: str, labels: Sequence[str], classes: int) -> int:
-    """By label, by one of a label's comma-separated names, by ImageNet synset id, or by number if there are no labels."""
+    """By label, one of a label's comma-separated names, ImageNet synset id, or number if there are no labels."""
     synsets = list(imagenet())
     if folder in labels and labels.count(folder) == 1:
         return labels.index(folder)

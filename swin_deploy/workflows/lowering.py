@@ -90,9 +90,7 @@ class Lowering:
         """Sets aside the pictures that judge the result: the shipped ones, and the user's beyond the minimum."""
         subject, files, sizes = self.subject, picture_files(self.request.images), self.subject.manifest.sizes
         if subject.stored_cases or sizes is None:
-            raise InputError(
-                "int8 needs a model that takes pictures, and its source. Export it from the source with --precision int8."
-            )
+            raise InputError("int8 needs a model that takes pictures. Export it from its source with --precision int8.")
         room = PLANNING_PIXELS // (sizes.usual[0] * sizes.usual[1])
         files = spread(files, MIN_CALIBRATION_PICTURES + min(room, 64) * 3 // 2)
         held_out = spread(files, min(len(files) - MIN_CALIBRATION_PICTURES, max(room, 1)))

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -124,7 +125,11 @@ def _original(checkpoint: Checkpoint) -> Run:
 
 def _from_swin(model: Swin, sizes: SizeRange, manifest: Manifest) -> Subject:
     network = Network.of(model, sizes)
-    shape = ("batch", model.config.input_width, *(("height", "width") if sizes.dynamic else sizes.usual))
+    shape: tuple[Any, ...] = (
+        "batch",
+        model.config.input_width,
+        *(("height", "width") if sizes.dynamic else sizes.usual),
+    )
     manifest = replace(manifest, sizes=sizes, inputs=(TensorInfo(PIXELS, "float32", shape),))
     return Subject(manifest, {OWN_MODEL: _one_by_one(network.run)}, lambda: network)
 

@@ -19,7 +19,9 @@ def test_a_model_folder_becomes_one_file_and_one_engine(family, tmp_path):
     for name, result in swin_deploy.Predictor(exported)(x.numpy()).items():
         assert_close(result, expected[name])
     built = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", max_batch=2)
-    assert built.engine.layers.fused_attention >= 8
+    # Random heads amplify rounding, so the planner may widen a block, and TensorRT fuses only fp16 attention.
+    widened = sum(part.endswith("attention") for part in built.engine.manifest.plan.widened)
+    assert built.engine.layers.fused_attention >= 8 - widened
     network, plan = recover(exported.path, exported.manifest), PrecisionPlan("fp16")
     nodes = [node.op for node in network.graph(plan, network.preferred_choices(plan)).nodes]
     assert nodes.count("attention_half") + nodes.count("window_attention") == 8

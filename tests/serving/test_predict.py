@@ -56,7 +56,7 @@ def test_an_unreadable_picture_is_named_and_the_rest_go_on(small_onnx, tmp_path)
 
 
 def test_running_an_artifact_does_not_import_torch(small_onnx):
-    code = "import sys, swin_deploy; swin_deploy.Predictor(sys.argv[1]).predict(sys.argv[2]); sys.exit('torch' in sys.modules)"
+    code = "import sys, swin_deploy as s; s.Predictor(sys.argv[1]).predict(sys.argv[2]); exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, small_onnx, picture_files(None)[0]], check=False).returncode == 0
 
 
