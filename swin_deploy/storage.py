@@ -1,14 +1,13 @@
 """Writing files so that a kill, a full disk or a second run never leaves half of one."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from swin_deploy.errors import InputError
 
@@ -26,10 +25,14 @@ def cache_folder() -> Path:
 
 
 @contextlib.contextmanager
-def turn(folder: Path) -> Iterator[None]:
-    """One process at a time changes the names in a folder."""
-    with FileLock(folder / ".swin-deploy.lock"):
+def turn(folder: Path, wait: bool = True) -> Iterator[None]:
+    """One process at a time. The lock is on the folder itself, so it leaves no file and dies with its process."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
+    finally:
+        os.close(handle)
 
 
 @contextlib.contextmanager
@@ -42,16 +45,16 @@ def staging(target: Path) -> Iterator[Path]:
                 _sweep(target.parent)
                 folder = Path(tempfile.mkdtemp(prefix=_STAGING, dir=target.parent))
                 stack.callback(shutil.rmtree, folder, ignore_errors=True)
-                stack.enter_context(FileLock(folder / ".in-use"))
+                stack.enter_context(turn(folder))
             yield folder
     except OSError as error:
         raise InputError(f"{target} was not written: {error}") from error
 
 
 def _sweep(parent: Path) -> None:
-    """Remove what killed runs left. A live run holds the lock in its folder."""
+    """Remove what killed runs left. A live run holds the lock on its folder."""
     for folder in parent.glob(f"{_STAGING}*"):
-        with contextlib.suppress(Timeout, OSError), FileLock(folder / ".in-use", timeout=0):
+        with contextlib.suppress(OSError), turn(folder, wait=False):
             shutil.rmtree(folder)
 
 

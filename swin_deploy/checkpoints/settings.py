@@ -51,7 +51,8 @@ class Settings:
 
     def overridden_by(self, other: "Settings") -> "Settings":
         given: dict[str, Any] = {name: value for name, value in vars(other).items() if value is not None}
-        return replace(self, **given | {"preprocessing": {**self.preprocessing, **other.preprocessing}})
+        given["preprocessing"] = {**self.preprocessing, **other.preprocessing}
+        return replace(self, **given)
 
 
 def settings_from_config(config: dict[str, Any], shown: str) -> Settings:

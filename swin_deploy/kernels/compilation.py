@@ -1,11 +1,12 @@
 """Compiling a kernel for an architecture, with or without that GPU, into PTX that TensorRT can launch."""
 
+import copy
 import functools
 import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -32,12 +33,16 @@ class Binary:
     shared_bytes: int
     compiled: Any
     """Triton's own object, which launches on PyTorch tensors."""
+    _loaded: dict[torch.device, Any] = field(default_factory=dict, compare=False)
 
     def launch(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         """On contiguous CUDA tensors, in PyTorch's current stream."""
         spec, shape = self.spec, inputs[0].shape
         out = inputs[0].new_empty(spec.output_shape(shape), dtype=getattr(torch, spec.output_type))
-        self.compiled[spec.programs(shape), 1, 1](*inputs, *spec.scalars(shape), out, None)
+        if out.device not in self._loaded:
+            # Triton's object binds itself to the first GPU that launches it.
+            self._loaded[out.device] = copy.copy(self.compiled)
+        self._loaded[out.device][spec.programs(shape), 1, 1](*inputs, *spec.scalars(shape), out, None)
         return out
 
     @functools.cached_property

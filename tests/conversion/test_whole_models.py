@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import swin_deploy
-from benchmarks.families import FAMILIES
+from benchmarks.families import FAMILIES, groundingdino
 from swin_deploy.export.recovery import recover
 from swin_deploy.plan import PrecisionPlan
 from tests.helpers import assert_close, pixels, randomised
@@ -25,3 +25,15 @@ def test_a_model_folder_becomes_one_file_and_one_engine(family, tmp_path):
     network, plan = recover(exported.path, exported.manifest), PrecisionPlan("fp16")
     nodes = [node.op for node in network.graph(plan, network.preferred_choices(plan)).nodes]
     assert nodes.count("attention_half") + nodes.count("window_attention") == 8
+
+
+def test_groundingdino_converts_and_says_why_it_does_not_export(tmp_path):
+    model = groundingdino().eval()
+    inputs = {"pixel_values": pixels(1, (128, 128)), "input_ids": torch.tensor([[101, 1037, 1012, 102]])}
+    with torch.no_grad():
+        ours, theirs = (
+            found(**inputs).encoder_last_hidden_state_vision for found in (swin_deploy.convert(model), model)
+        )
+    assert_close(ours, theirs)
+    with pytest.raises(swin_deploy.InputError, match="aten::isin"):
+        swin_deploy.export_onnx(model, tmp_path / "a.onnx", example_inputs=inputs)

@@ -45,7 +45,7 @@ def test_a_failed_export_leaves_the_earlier_file(small, small_onnx, tmp_path):
     with pytest.raises(VerificationError):
         swin_deploy.export_onnx(small, target, tolerance=1e-9)
     assert target.read_bytes() == small_onnx.read_bytes()
-    assert [path.name for path in tmp_path.iterdir() if "lock" not in path.name] == ["a.onnx"]
+    assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
 
 
 def test_the_plot_shows_every_part(small_onnx, tmp_path):
