@@ -94,6 +94,9 @@ def compare(run: Run, ran: str, references: References, cases: Iterable[Case], r
         for name in references if FLAT not in case.groups else ():
             whole[name].add(results[name], results["artifact"])
         worst = max(worst, (alone.verdict(first, rule).share, case), key=lambda found: found[0])
+    for name, tally in groups[FLAT].tallies.items() if FLAT in groups else ():
+        # The peak is the whole run's: a flat picture has no class, and so has small logits.
+        tally.peak = max(tally.peak, whole[first].tallies.get(name, tally).peak)
     shares = {group: judge.verdict(first, rule).share for group, judge in groups.items()}
     report = Report(
         False,
