@@ -44,6 +44,8 @@ class Tile:
     """Channels summed a step."""
     warps: int = 4
     stages: int = 2
+    load_groups: int = 0
+    """How many turns a row's weights are loaded in: more need less shared memory. 0 chooses by the width."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ MAX_BATCH_PIXELS = 2**30
 def parse_size(value: SizeLike, what: str = "size") -> Size:
     """`224`, `800x1344` or a pair; height first."""
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    match = re.fullmatch(r"\s*(\d{1,9})\s*(?:[xX\u00d7]\s*(\d{1,9})\s*)?", text)
+    match = re.fullmatch(r"\s*(\d{1,9})(?:\.0)?\s*(?:[xX\u00d7]\s*(\d{1,9})(?:\.0)?\s*)?", text)
     if not match:
         raise InputError(f"{value!r} is not a {what}: write 224, or 800x1344 with the height first.")
     size = int(match[1]), int(match[2] or match[1])

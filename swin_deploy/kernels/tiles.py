@@ -16,8 +16,8 @@ def candidate_tiles(spec: KernelSpec) -> list[Tile]:
         return [Tile(rows, keys, warps=warps, stages=stages) for rows, keys, warps, stages in dict.fromkeys(shapes)]
     if spec.kernel == "attention_half":
         head_width = spec.outputs // spec.heads
-        settings = [(4, 2), (4, 1), (8, 1), (8, 2)]
-        return [Tile(64, head_width, spec.heads, 32, warps, stages) for warps, stages in settings]
+        settings = [(4, 2, 0), (4, 1, 0), (8, 1, 0), (8, 2, 0)] + [(4, 1, spec.heads)] * (spec.outputs >= 256)
+        return [Tile(64, head_width, spec.heads, 32, *setting) for setting in settings]
     if spec.kernel == "mlp_half":
         shapes = [(64, 32, 4, 2), (64, 32, 4, 1), (128, 32, 8, 2), (64, 64, 4, 2), (64, 32, 8, 1), (32, 32, 4, 1)]
         return [_whole_rows(spec, *shape) for shape in shapes]

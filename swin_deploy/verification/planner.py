@@ -43,7 +43,7 @@ def choose_plan(
     wider: dict[str, Mode] = {
         name: "split" if kernels and levels(part, "split")[0] != "native" else "fp32" for name, part in parts.items()
     }
-    errors: dict[str, float] = {}
+    errors: dict[str, dict[str, float]] = {}
     all_wide, flat_is_fair = PrecisionPlan("fp16", dict.fromkeys(parts, "fp32")), False
     while (excess := _excess(report := check(plan), rule)) > 1 and not report.fault:
         narrow = [name for name in parts if name not in plan.widened]
@@ -62,7 +62,8 @@ def choose_plan(
             )
             choices = network.preferred_choices(plan) if kernels else {}
             errors = errors or added_errors(network, _ranking_feed(cases, report), narrow, choices)
-            promoted = _fewest({name: errors[name] for name in narrow}, AIM / excess)
+            output = max(report.comparisons[0].outputs, key=lambda found: found.share).name
+            promoted = _fewest({name: errors[name][output] for name in narrow}, AIM / excess)
             widened = plan.widened | {name: wider[name] for name in promoted}
             plan = replace(plan, widened={name: widened[name] for name in parts if name in widened})
         elif "split" in plan.widened.values() and not report.passed:

@@ -61,8 +61,8 @@ def _summed_in_fp32(product: Callable[..., Tensor], operands: Sequence[Any]) -> 
     return product(*(None if operand is None else operand.float() for operand in operands)).to(operands[0].dtype)
 
 
-def added_errors(network: Network, feed: Arrays, names: Sequence[str], choices: Choices) -> dict[str, float]:
-    """The mean squared error, relative to each output's scale, with each of these parts alone in fp16."""
+def added_errors(network: Network, feed: Arrays, names: Sequence[str], choices: Choices) -> dict[str, dict[str, float]]:
+    """With each of these parts alone in fp16: each output's mean error, squared so that parts add up."""
     exact: dict[str, Tensor] = {}
 
     def remember(name: str, part: Part, x: Tensor, size: MapSize) -> Tensor:
@@ -71,7 +71,7 @@ def added_errors(network: Network, feed: Arrays, names: Sequence[str], choices: 
 
     reference, order = network.run(feed, remember), list(exact)
 
-    def error_with(narrow: str) -> float:
+    def error_with(narrow: str) -> dict[str, float]:
         def runner(name: str, part: Part, x: Tensor, size: MapSize) -> Tensor:
             if name != narrow:
                 return exact[name] if order.index(name) < order.index(narrow) else part(x, size)
@@ -81,13 +81,11 @@ def added_errors(network: Network, feed: Arrays, names: Sequence[str], choices: 
                 )
 
         results = network.run(feed, runner)
-        errors = [
-            _mean_square(results[name] - values) / max(1.0, _mean_square(values)) for name, values in reference.items()
-        ]
-        return float(np.nan_to_num(np.max(errors), nan=1e30, posinf=1e30))
+        return {name: _squared_mean_error(results[name], values) for name, values in reference.items()}
 
     return {name: error_with(name) for name in track(names, "Ranking parts by the error they add")}
 
 
-def _mean_square(values: np.ndarray) -> float:
-    return float(np.square(values, dtype=np.float64).mean())
+def _squared_mean_error(result: np.ndarray, exact: np.ndarray) -> float:
+    relative = np.abs(result.astype(np.float64) - exact).mean() / max(1.0, np.abs(exact, dtype=np.float64).mean())
+    return float(np.nan_to_num(relative, nan=1e15, posinf=1e15)) ** 2

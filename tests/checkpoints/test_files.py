@@ -101,7 +101,7 @@ def test_a_range_that_one_graph_cannot_serve_names_one_that_it_can(small):
 def test_windows_text_files(encoding, small, tmp_path):
     names = [f"caf\u00e9 {number}" for number in range(10)]
     (tmp_path / "labels.txt").write_text("\n".join(names) + "\n\n", encoding=encoding, newline="\r\n")
-    (tmp_path / "config.json").write_text(json.dumps({"image_size": 96}), encoding=encoding)
+    (tmp_path / "config.json").write_text(json.dumps({"image_size": 96.0}), encoding=encoding)
     model = swin_deploy.load(small, labels=tmp_path / "labels.txt", config=tmp_path / "config.json")
     assert (list(model.labels), model.sizes.usual) == (names, (96, 96))
 

@@ -128,7 +128,7 @@ def narrow(
     """Whole rows times a few columns of a matrix."""
     total = tl.zeros((S.rows, columns.shape[0]), tl.float32)
     # Loads come in groups ahead of their products, so that their latencies overlap within the shared memory allowed.
-    GROUP: tl.constexpr = S.pieces // 2 if S.inputs >= 256 and S.pieces % 2 == 0 else S.pieces
+    GROUP: tl.constexpr = S.pieces // S.load_groups
     for first in tl.static_range(0, S.pieces, GROUP):
         rights = ()
         for piece in tl.static_range(GROUP):

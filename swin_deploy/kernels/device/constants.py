@@ -22,6 +22,8 @@ class Constants:
         self.drop_per_axis, self.drop_jointly = windowing.rule == "drop_per_axis", windowing.rule == "drop_jointly"
         self.mask_value, self.tokens = windowing.mask_value, windowing.tokens
         self.bias_pitch = triton.cdiv(windowing.tokens, 16) * 16
+        halves_loads = spec.inputs >= 256 and spec.tile.pieces % 2 == 0
+        self.load_groups = spec.tile.load_groups or 1 + halves_loads
         self.head_width = spec.outputs // max(spec.heads, 1)
         self.head_tile = max(16, triton.next_power_of_2(self.head_width))
         if not triton.knobs.runtime.interpret:
