@@ -85,8 +85,6 @@ class Session:
         options.log_severity_level = 4
         # Spinning threads would take the cores from PyTorch and from picture decoding between runs.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without VNNI, x86's int8 products saturate unless this is set.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers: list[Any] = ["CPUExecutionProvider"]

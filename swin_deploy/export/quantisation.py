@@ -69,6 +69,8 @@ def quantise(graph: gs.Graph, layers: Collection[str], feeds: Sequence[Arrays]) 
                 op_types_to_quantize=["MatMul"],
                 nodes_to_quantize=[node.name for node in weighted_products(graph, layers).values()],
                 per_channel=True,
+                # Seven-bit weights, since x86 without VNNI silently saturates on eight.
+                reduce_range=True,
                 use_external_data_format=external,
                 extra_options={
                     "ActivationSymmetric": True,

@@ -1,6 +1,7 @@
 """int8: even out the channels, calibrate, and leave wide the fewest layers that lets held-out pictures pass."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from torch import Tensor, nn
 from swin_deploy.accuracy import Arrays, Report
 from swin_deploy.export import quantisation
 from swin_deploy.export.network import Island, Network
+from swin_deploy.export.passes.pack_qkv import pack_qkv
+from swin_deploy.export.pipeline import expect
 from swin_deploy.models.layers import Dense
 from swin_deploy.models.parts import NARROW_KINDS, Part
 from swin_deploy.models.swin import Swin
@@ -117,8 +120,11 @@ def choose_int8_plan(
 ) -> tuple[PrecisionPlan, Report]:
     """The last plan given to `check`, and its report."""
     network, peaks = smoothed(network, [case.reference_feed for case in calibration])
-    ranked = ranked_layers(network, peaks, calibration[0].reference_feed)
+    unpacked = ranked_layers(network, peaks, calibration[0].reference_feed)
+    ranked = list(dict.fromkeys(re.sub(r"\.(query|key|value)$", ".qkv", name) for name in unpacked))
     plain = network.graph(PrecisionPlan(), {}, raw)
+    blocks = [name for name, part in network.parts().items() if part.kind == "attention"]
+    expect("pack_qkv", pack_qkv(plain, blocks), len(blocks))
     log.info("Quantising %d layers", len(ranked))
     quantised = quantisation.quantise(plain, ranked, [case.feed for case in calibration])
     wide = 0
@@ -126,7 +132,7 @@ def choose_int8_plan(
         graph = quantisation.leave_wide(quantised, plain, ranked[:wide])
         narrow = quantisation.int8_layers(graph, ranked)
         plan = PrecisionPlan(
-            "int8", int8_layers=tuple(narrow), wide_layers=tuple(name for name in peaks if name not in narrow)
+            "int8", int8_layers=tuple(narrow), wide_layers=tuple(name for name in ranked if name not in narrow)
         )
         report = check(plan, graph)
         wide = max(wide + 2, wide * 3 // 2)

@@ -1,4 +1,5 @@
 import onnx
+import onnxruntime
 import pytest
 import torch
 
@@ -61,6 +62,11 @@ def test_int8(small, tmp_path):
     weights = {weight.name: onnx.numpy_helper.to_array(weight) for weight in graph.initializer}
     assert sum(weight.dtype == "int8" and weight.ndim == 2 for weight in weights.values()) == len(plan.int8_layers) > 12
     assert not any(weights[node.input[2]].any() for node in graph.node if node.op_type == "DequantizeLinear")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(exported.path, options, ["CPUExecutionProvider"])
+    really = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    assert really.count("MatMulIntegerToFloat") == len(plan.int8_layers)
     assert swin_deploy.verify(exported, images=crops(tmp_path / "unseen", 8, seed=1)).passed
     assert swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx").engine.manifest.plan == plan
 
