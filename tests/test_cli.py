@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 from swin_deploy import storage
+from swin_deploy.workflows.benching import bench
 from tests.helpers import cli, needs_no_gpu
 
 
@@ -86,3 +87,11 @@ def test_a_run_sweeps_up_after_killed_runs_and_not_after_live_ones(killed, tmp_p
         assert theirs.exists() != killed
         other.kill()
     assert (tmp_path / "a").read_bytes() == b"whole"
+
+
+@needs_no_gpu
+def test_a_checkpoint_is_timed_beside_its_peers(small):
+    rows = bench(small, batch=[2], against_peers=True, seconds=0.05).rows
+    assert [row.is_peer for row in rows] == [False, True, True, True, True]
+    assert max(row.speedup for row in rows[1:]) == 1
+    assert all(row.latency.p99_ms >= row.latency.median_ms > 0 for row in rows)

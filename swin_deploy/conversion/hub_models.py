@@ -14,6 +14,7 @@ from swin_deploy.checkpoints.settings import transformers_swin_config
 from swin_deploy.checkpoints.sources import Source
 from swin_deploy.conversion.signatures import Named
 from swin_deploy.errors import InputError, first_line, install_command, require
+from swin_deploy.labels import read_labels
 from swin_deploy.manifest import PIXELS
 from swin_deploy.options import LoadOptions
 from swin_deploy.pictures import Preprocessing
@@ -68,6 +69,7 @@ def load_whole_model(source: Source, config: dict[str, Any], options: LoadOption
     settings, swin = read_settings(source, options), transformers_swin_config(config) or config
     size = options.image_size or settings.fed_size or parse_size(swin.get("image_size", 224))
     channels = swin.get("num_channels", 3)
+    labels = read_labels(options.labels) if options.labels else settings.labels or ()
     is_upscaler = config["model_type"] == "swin2sr"
     default = (
         Preprocessing("stretch", mean=(0.0,), std=(1.0,))
@@ -84,9 +86,7 @@ def load_whole_model(source: Source, config: dict[str, Any], options: LoadOption
             "Assumed, as the folder does not say: %s.",
             "; ".join(text for text, is_assumed in assumed.items() if is_assumed),
         )
-    return WholeModel(
-        Named(model, {PIXELS: torch.zeros(1, channels, *size)}, keep), size, preprocessing, settings.labels or ()
-    )
+    return WholeModel(Named(model, {PIXELS: torch.zeros(1, channels, *size)}, keep), size, preprocessing, labels)
 
 
 def _pretrained(source: Source, class_name: str) -> nn.Module:

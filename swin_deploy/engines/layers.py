@@ -21,7 +21,8 @@ def read_layers(lines: Iterable[str]) -> Layers | None:
     kernels, fused, moved, is_fixed = 0, 0, 0, True
     for line in lines:
         tensors = re.findall(r"Dimensions: \[([-\d, ]*)\][^}]*?Datatype: (\w+)", line)
-        if tensors:
+        # Arithmetic on a dynamic shape is listed too, as layers of one int64 and no kernel.
+        if any(tensor not in (("1", "Int64"), ("", "Int64")) for tensor in tensors):
             kernels += 1
             fused += "_gemm_mha_v2" in line.partition(",")[0]
         for dimensions, kind in tensors:

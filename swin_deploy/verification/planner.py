@@ -43,6 +43,9 @@ def choose_plan(
     wider: dict[str, Mode] = {
         name: "split" if kernels and levels(part, "split")[0] != "native" else "fp32" for name, part in parts.items()
     }
+    if rule.precision == "fp32":
+        # The plugins' form of fp32 is split fp16 throughout.
+        plan = replace(plan, widened=wider | plan.widened)
     errors: dict[str, dict[str, float]] = {}
     all_wide, flat_is_fair = PrecisionPlan("fp16", dict.fromkeys(parts, "fp32")), False
     while (excess := _excess(report := check(plan), rule)) > 1 and not report.fault:

@@ -69,7 +69,7 @@ def build_engine(
     was = artifact.manifest if artifact else Manifest("")
     is_lowered = was.plan.precision != "fp32"
     request = Request.parse(
-        precision or (was.plan.precision if is_lowered else "fp16"),
+        precision or (was.rule.precision if is_lowered else "fp16"),
         strict or was.rule.strict,
         tolerance if tolerance is not None else was.rule.tolerance if is_lowered else DEFAULT_TOLERANCE,
         input_format or was.input_format,
@@ -109,17 +109,8 @@ def build_engine(
         candidates.use_weights_of(artifact, subject)
     cache = Path(timing_cache).expanduser() if timing_cache else default_timing_cache(target)
     with storage.staging(plan) as folder:
-        tried, cases = [], list[Any]()
-        for kind in attentions:
-            (folder / kind).mkdir()
-            tried.append(candidate := candidates.Candidate(kind, folder / kind / plan.name, target, batches, cache))
-            try:
-                if artifact and is_lowered:
-                    candidate.take(artifact, subject, request)
-                else:
-                    cases = candidate.lower(subject, request, cases)
-            except MachineError as error:
-                candidate.trouble = error
+        tried = [candidates.Candidate(kind, folder / kind / plan.name, target, batches, cache) for kind in attentions]
+        candidates.attempt(tried, subject, request, artifact if is_lowered else None)
         best = candidates.fastest(tried)
         assert best.manifest
         if len(tried) > 1:
@@ -161,7 +152,7 @@ def _exported(source: PathLike, options: LoadOptions) -> Artifact:
 
 
 def _as_it_stands(source: PathLike, was: Manifest, request: Request, attention: str) -> str:
-    have = was.plan.precision, was.rule.strict, was.input_format, was.attention
+    have = was.rule.precision, was.rule.strict, was.input_format, was.attention
     if (
         request.rule.precision,
         request.rule.strict,
@@ -183,7 +174,7 @@ def _attentions(asked: str, request: Request, target: Target) -> tuple[list[Atte
     if asked != "auto":
         return ["plugin" if asked == "plugin" else "native"], "it was asked for, or the ONNX file already had it"
     if request.rule.precision != "fp16":
-        return ["native"], "the plugins compute in fp16"
+        return ["native"], f"auto tries the plugins only in fp16, and this is {request.rule.precision}"
     return (["native"], refusal) if refusal else (["plugin", "native"], "")
 
 

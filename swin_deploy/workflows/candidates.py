@@ -5,7 +5,7 @@ import logging
 import shutil
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -46,6 +46,7 @@ class Candidate:
     layers: Layers | None = None
     milliseconds: float | None = None
     trouble: MachineError | None = None
+    onnx: Path = field(init=False)
 
     @property
     def passed(self) -> bool:
@@ -127,6 +128,20 @@ def use_weights_of(artifact: Artifact, subject: Subject) -> None:
     if not report.passed:
         raise VerificationError(f"{artifact.path} does not match PyTorch, so no engine was built.", report)
     subject.make_network = lambda: recover(artifact.path, artifact.manifest)
+
+
+def attempt(candidates: Sequence[Candidate], subject: Subject, request: Request, lowered: Artifact | None) -> None:
+    """One that does not build leaves the others their turn."""
+    cases: list[Case] = []
+    for candidate in candidates:
+        candidate.plan.parent.mkdir()
+        try:
+            if lowered:
+                candidate.take(lowered, subject, request)
+            else:
+                cases = candidate.lower(subject, request, cases)
+        except MachineError as error:
+            candidate.trouble = error
 
 
 def fastest(candidates: Sequence[Candidate]) -> Candidate:

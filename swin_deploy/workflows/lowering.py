@@ -48,6 +48,10 @@ class Lowering:
     judge: Judge = judge_on_cpu
     choose: Callable[[PrecisionPlan], Choices] | None = None
     cases: list[Case] = field(default_factory=list)
+    # Of the latest plan that was checked.
+    manifest: Manifest = field(init=False)
+    report: Report = field(init=False)
+    worst: Case = field(init=False)
 
     def run(self) -> Manifest:
         """The manifest of the file that is now at `path`, with its verification, which may have failed."""
@@ -56,8 +60,8 @@ class Lowering:
             raise InputError(
                 "--input-format uint8 needs the model's preprocessing. Pass preprocessing= to export_onnx."
             )
-        if self.attention == "plugin" and rule.precision != "fp16":
-            raise InputError("The plugins compute in fp16. Give --precision fp16 with --attention plugin.")
+        if self.attention == "plugin" and rule.precision == "int8":
+            raise InputError("The plugins have no int8 mode. Use --attention native.")
         network = subject.network
         if self.request.rest_in_fp16 and network.host is None:
             raise InputError("--rest applies to whole models, and this is a Swin alone.")
@@ -66,16 +70,12 @@ class Lowering:
         subject.manifest = replace(subject.manifest, input_format=self.request.input_format)
         if rule.precision == "int8":
             choose_int8_plan(network, self._calibration(), self._raw, self._check)
+        elif rule.precision == "fp32" and self.attention == "native":
+            self.cases = list(subject.cases(self.request.images, planning=self._keeps_references))
+            self._check(PrecisionPlan())
         else:
-            self.cases = self.cases or list(
-                subject.cases(self.request.images, rule.precision == "fp16" or self._keeps_references)
-            )
-            if rule.precision == "fp16":
-                choose_plan(
-                    network, self.cases, rule, self.attention == "plugin", self._check, self.request.rest_in_fp16
-                )
-            else:
-                self._check(PrecisionPlan())
+            self.cases = self.cases or list(subject.cases(self.request.images, planning=True))
+            choose_plan(network, self.cases, rule, self.attention == "plugin", self._check, self.request.rest_in_fp16)
         return self._finished()
 
     @property

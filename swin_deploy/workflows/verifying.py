@@ -55,7 +55,7 @@ def verify(
 
 def _precision(artifact: Artifact) -> Precision:
     if artifact.manifest.islands:
-        return artifact.manifest.plan.precision
+        return artifact.manifest.rule.precision
     graph = read_graph(artifact.path)
     if any(node.op == "DequantizeLinear" for node in graph.nodes):
         return "int8"

@@ -9,7 +9,8 @@ from torchvision.models import swin_transformer as torchvision_swin
 import swin_deploy
 from benchmarks.families import SWIN
 from swin_deploy import InputError, VerificationError
-from tests.helpers import ROOT, assert_close, pixels, randomised, small_timm
+from swin_deploy.pictures import Preprocessing
+from tests.helpers import ROOT, assert_close, crops, pixels, randomised, small_timm
 
 MODELS = {
     "timm": small_timm,
@@ -100,3 +101,24 @@ def test_the_code_on_the_custom_head_page(tmp_path, monkeypatch):
     )
     assert names["built"].engine.manifest.verification.passed
     assert names["prediction"].labels[0].label in names["LABELS"]
+
+
+def test_raw_pixels_and_int8_in_a_whole_model(tmp_path):
+    model = nn.Sequential(small_timm(), nn.Linear(10, 3))
+    options = {"example_inputs": pixels(1), "preprocessing": Preprocessing("stretch"), "input_format": "uint8"}
+    exported = swin_deploy.export_onnx(model, tmp_path / "a.onnx", **options)
+    manifest = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx").engine.manifest
+    assert (manifest.inputs[0].dtype, manifest.plan.precision) == ("uint8", "fp16")
+    narrow = swin_deploy.export_onnx(
+        model, tmp_path / "b.onnx", precision="int8", images=crops(tmp_path / "c", 32), **options
+    )
+    assert narrow.manifest.plan.int8_layers
+    assert swin_deploy.verify(narrow).passed
+
+
+def test_a_loaded_model_is_exported_with_the_weights_that_it_has_now(small, tmp_path):
+    model = swin_deploy.load(small)
+    model.get_parameter("output_logits.head.bias").add_(1)
+    exported = swin_deploy.export_onnx(model, tmp_path / "a.onnx")
+    assert_close(swin_deploy.Predictor(exported)(pixels(3).numpy())["logits"], model(pixels(3)))
+    assert swin_deploy.verify(exported).passed

@@ -53,6 +53,14 @@ def test_one_engine_for_a_range_of_raw_pictures(small, tmp_path):
     assert "--max-image-size 96x128" in record.rebuild_command(tmp_path / "a.plan")
 
 
+def test_an_fp16_export_is_built_as_it_stands(small, tmp_path):
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", precision="fp16")
+    record = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx").engine
+    assert record.onnx_sha256 == storage.digest(exported.path)
+    with pytest.raises(InputError, match="built as it stands"):
+        swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", strict=True)
+
+
 def test_plugins_are_refused_for_rtx_and_an_aborted_builder_is_an_error(small, tmp_path):
     exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", precision="fp16", attention="plugin")
     with pytest.raises(MachineError, match="RTX has no plugins"):

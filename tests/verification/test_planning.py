@@ -44,6 +44,13 @@ def test_plans_hold_with_a_tenfold_head_v2_and_features(version, output, strict,
     assert report.rule.strict == strict
 
 
+def test_plugins_meet_the_fp32_rule_in_split_fp16(small, tmp_path):
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", attention="plugin")
+    assert list(exported.manifest.plan.widened.values()) == ["split"] * 9
+    report = swin_deploy.verify(exported)
+    assert (report.passed, report.rule.precision) == (True, "fp32")
+
+
 def test_the_real_kernels_run_a_whole_plugin_graph(tmp_path):
     source = save_timm(small_timm(img_size=20), tmp_path, img_size=20)
     exported = swin_deploy.export_onnx(source, tmp_path / "a.onnx", precision="fp16", attention="plugin")
