@@ -31,10 +31,11 @@ def label_list(labels: Any) -> tuple[str, ...]:
 
 def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
     """A JSON file, or UTF-8 text with one name a line."""
+    path = Path(path).expanduser()
     try:
-        if Path(path).suffix.lower() == ".json":
-            return label_list(json.loads(Path(path).read_bytes()))
-        lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
+        if path.suffix.lower() == ".json":
+            return label_list(json.loads(path.read_bytes()))
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
     except (OSError, ValueError) as error:
         raise InputError(f"The labels in {path} cannot be read as UTF-8 text or JSON: {first_line(error)}") from error
     return tuple(line.strip() for line in lines if line.strip())

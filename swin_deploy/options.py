@@ -52,7 +52,7 @@ class LoadOptions:
         window = None if window_size is None else parse_size(window_size, "window")
         if window:
             check_window(window)
-        config_path, labels_path = (path and str(Path(path).expanduser().absolute()) for path in (config, labels))
+        config_path, labels_path = (path and portable(path) for path in (config, labels))
         numbers = None if stages is None else parse_numbers(stages, "--stages")
         return cls(
             usual,

@@ -129,7 +129,8 @@ def find_pictures(paths: Iterable[str | os.PathLike[str]]) -> Iterator[Path]:
 
 def picture_files(folder: str | os.PathLike[str] | None) -> list[Path]:
     """The user's pictures, or else the shipped photographs."""
-    if folder is not None and not Path(folder).exists():
+    folder = None if folder is None else Path(folder).expanduser()
+    if folder is not None and not folder.exists():
         raise InputError(f"The picture folder {folder} does not exist.")
     files = list(find_pictures([DATA / "photographs" if folder is None else folder]))
     if not files:

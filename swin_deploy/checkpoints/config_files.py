@@ -20,6 +20,7 @@ class Unknown:
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
+    path = path.expanduser()
     readers: dict[str, Any] = {".json": json.loads, ".yaml": yaml.safe_load, ".yml": yaml.safe_load, ".py": read_python}
     if path.suffix.lower() not in readers:
         raise InputError(f"The config {path} must be .json, .yaml or .py.")

@@ -30,9 +30,7 @@ class EngineRecord:
     layers: Layers | None = None
 
     def rebuild_command(self, plan: Path) -> str:
-        return shlex.join(
-            ["swin-deploy", "build-engine", str(Path(self.built_from).expanduser()), "-o", str(plan), *self.arguments]
-        )
+        return shlex.join(["swin-deploy", "build-engine", self.built_from, "-o", str(plan), *self.arguments])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """`build-engine`: an ONNX file or a checkpoint to a verified engine. An unchanged build never imports torch."""
 
-import contextlib
 import hashlib
 import logging
 from dataclasses import dataclass, replace
@@ -9,10 +8,10 @@ from typing import Any
 
 from swin_deploy import storage
 from swin_deploy.accuracy import DEFAULT_TOLERANCE
-from swin_deploy.checkpoints.sources import locate
+from swin_deploy.checkpoints.sources import Source, locate
 from swin_deploy.engines import sidecar
 from swin_deploy.engines.backends import Target, choose_target
-from swin_deploy.engines.build import default_timing_cache
+from swin_deploy.engines.build import Batches, default_timing_cache
 from swin_deploy.engines.cuda import find_gpu
 from swin_deploy.engines.sidecar import EngineRecord
 from swin_deploy.errors import InputError, MachineError
@@ -84,22 +83,10 @@ def build_engine(
     attentions, why = _attentions(attention, request, target)
     located = None if artifact else locate(source)
     plan = output_path(path, "engines", located.name if located else Path(source).stem, PLAN_SUFFIXES)
-    files = (
-        [*located.files, *(located.folder.glob("*.json") if located.folder else ())]
-        if located
-        else [Path(source).expanduser()]
-    )
-    files += [Path(file) for file in (options.config, options.labels) if file] + (
-        picture_files(images) if images else []
-    )
+    files = _input_files(located or source, options, images)
     key = _request_key(files, request, options, attentions, target, asked_batches)
-    with contextlib.suppress(InputError, OSError):
-        if (
-            not force
-            and (record := sidecar.read_record(plan)).request == key
-            and all(plan.with_name(name).exists() for name in record.manifest.companions)
-        ):
-            return Built(plan, record, skipped=True)
+    if not force and (unchanged := _already_built(plan, key)):
+        return Built(plan, unchanged, skipped=True)
 
     from swin_deploy.workflows import candidates, subjects
 
@@ -115,21 +102,13 @@ def build_engine(
         assert best.manifest
         if len(tried) > 1:
             why = f"the faster that passes at batch {batches[1]}: {'; '.join(map(str, tried))}"
-        given = {
-            "precision": request.rule.precision,
-            "tolerance": request.rule.tolerance,
-            "input_format": input_format,
-            "images": images and portable(images),
-            "rest": request.rest_in_fp16 and rest,
-        }
-        given |= dict(zip(("min_batch", "opt_batch", "max_batch"), batches, strict=True)) | vars(options)
         origin = portable(source) if artifact else best.manifest.source or ""
         record = EngineRecord(
             storage.digest(best.plan),
             storage.digest(best.onnx),
             key,
             origin,
-            (*_arguments(given), *["--strict"] * request.rule.strict),
+            _arguments(request, options, batches),
             target,
             batches,
             best.manifest,
@@ -178,6 +157,15 @@ def _attentions(asked: str, request: Request, target: Target) -> tuple[list[Atte
     return (["native"], refusal) if refusal else (["plugin", "native"], "")
 
 
+def _input_files(source: Source | PathLike, options: LoadOptions, images: PathLike | None) -> list[Path]:
+    named = [options.config, options.labels, *(picture_files(images) if images else ())]
+    if isinstance(source, Source):
+        named += [*source.files, *(source.folder.glob("*.json") if source.folder else ())]
+    else:
+        named.append(Path(source))
+    return [Path(file).expanduser() for file in named if file]
+
+
 def _request_key(files: list[Path], request: Request, *settings: object) -> str:
     code = list(Path(__file__).parents[1].rglob("*.py"))
     digests = sorted(storage.digest(file) for file in files + code if file.is_file())
@@ -186,16 +174,26 @@ def _request_key(files: list[Path], request: Request, *settings: object) -> str:
     ).hexdigest()
 
 
-def _arguments(given: dict[str, Any]) -> list[str]:
-    words = []
+def _already_built(plan: Path, key: str) -> EngineRecord | None:
+    try:
+        record = sidecar.read_record(plan)
+    except (InputError, OSError):
+        return None
+    is_whole = all(plan.with_name(name).exists() for name in record.manifest.companions)
+    return record if record.request == key and is_whole else None
+
+
+def _arguments(request: Request, options: LoadOptions, batches: Batches) -> tuple[str, ...]:
+    given = vars(options) | dict(zip(("min_batch", "opt_batch", "max_batch"), batches, strict=True))
+    given |= {
+        "precision": request.rule.precision,
+        "tolerance": request.rule.tolerance,
+        "input_format": request.input_format,
+    }
+    given |= {"images": request.images and portable(request.images), "rest": request.rest_in_fp16 and "fp16"}
+    words = ["--strict"] * request.rule.strict
     for name, value in given.items():
         if value:
-            text = (
-                ",".join(map(str, value))
-                if name == "stages"
-                else show(value)
-                if isinstance(value, tuple)
-                else str(value)
-            )
-            words += [f"--{name.replace('_', '-')}", str(Path(text).expanduser()) if name == "images" else text]
-    return words
+            text = ",".join(map(str, value)) if name == "stages" else show(value) if isinstance(value, tuple) else value
+            words += [f"--{name.replace('_', '-')}", str(text)]
+    return tuple(words)

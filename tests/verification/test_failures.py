@@ -69,6 +69,15 @@ def test_a_file_outlives_its_source(small, tmp_path):
         swin_deploy.verify(edited(plain.path, tmp_path / "changed.onnx", one_nan))
 
 
+def test_a_file_does_not_spell_out_the_home_folder(small, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "config.yaml").write_text("image_size: 32")
+    source = shutil.copytree(small, tmp_path / "source")
+    exported = swin_deploy.export_onnx(source, tmp_path / "a.onnx", precision="fp16", config=tmp_path / "config.yaml")
+    assert str(tmp_path).encode() not in exported.path.read_bytes()
+    assert swin_deploy.verify(exported).passed
+
+
 def test_another_exporters_file_is_judged_against_its_source(small, tmp_path):
     stock_export(small_timm(), pixels(2), tmp_path / "stock.onnx", dynamo=False)
     assert swin_deploy.verify(tmp_path / "stock.onnx", source=small).passed
