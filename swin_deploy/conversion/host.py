@@ -78,6 +78,9 @@ def trace_host(model: Named, outputs: Arrays) -> Network:
         tensor.shape = (
             ["batch", *array.shape[1:]] if name in batched else [f"{name}_{axis}" for axis in range(array.ndim)]
         )
+    for node in graph.nodes:
+        if node.op == "Constant" and "value" in node.attrs and not any(node.outputs[0] is x for x in graph.outputs):
+            node.outputs.pop().to_constant(node.attrs["value"].values)
     islands: list[Island] = []
     for node in (node for node in graph.nodes if node.domain == NAMESPACE):
         swin, size = recording.islands[node.attrs["index"]]
@@ -86,4 +89,4 @@ def trace_host(model: Named, outputs: Arrays) -> Network:
         islands.append(Island(IslandInfo(f"swin{len(islands) + 1}.", swin.config, SizeRange.fixed(size), *names), swin))
     if not islands:
         raise InputError("The model's outputs do not depend on its Swin.")
-    return Network(islands, graph)
+    return Network(islands, tidy(graph))

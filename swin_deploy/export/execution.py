@@ -56,6 +56,10 @@ class GraphRunner:
     def _session(
         self, graph: gs.Graph, nodes: list[gs.Node], inputs: list[gs.Tensor], outputs: list[gs.Tensor]
     ) -> Session:
+        # Half-known shapes inside a piece mislead onnxruntime, which finds them itself.
+        handed_on = {tensor.name for tensor in outputs}
+        for tensor in (tensor for node in nodes for tensor in node.outputs if tensor.name not in handed_on):
+            tensor.dtype = tensor.shape = None
         piece = gs.Graph(
             nodes, inputs, outputs, opset=graph.opset, import_domains=graph.import_domains, functions=graph.functions
         )

@@ -54,9 +54,13 @@ def _host(graph: gs.Graph, manifest: Manifest) -> gs.Graph:
     tensors = graph.tensors()
     for index, info in enumerate(manifest.islands):
         outputs = [tensors[name] for name in info.outputs]
-        for output in outputs:
-            output.inputs.clear()
-            output.dtype = np.dtype(np.float32)
+        maps = info.config.map_sizes(info.sizes.usual)
+        for tensor, output in zip(outputs, info.config.outputs, strict=True):
+            tensor.inputs.clear()
+            tensor.dtype, tensor.shape = (
+                np.dtype(np.float32),
+                ["batch", *info.config.output_shape(output, maps[output.stage])],
+            )
         graph.nodes.append(gs.Node(ISLAND_OP, info.prefix, {"index": index}, [tensors[info.input]], outputs, NAMESPACE))
     if manifest.input_format == "uint8":
         raw, normalised = graph.inputs[0], tensors[f"/normalise/{graph.inputs[0].name}"]

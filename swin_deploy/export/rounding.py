@@ -22,9 +22,10 @@ def infer_types(graph: gs.Graph) -> None:
     for value in inferred.graph.value_info:
         if (kind := value.type.tensor_type.elem_type) and isinstance(tensors.get(value.name), gs.Variable):
             tensors[value.name].dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
-            # A shape that is passed from one session to the next must say how long it is.
-            if kind == onnx.TensorProto.INT64 and (lengths := value.type.tensor_type.shape.dim):
-                tensors[value.name].shape = [length.dim_value or None for length in lengths]
+            # A shape that passes from one session to the next must say how long it is, where that is known.
+            lengths = [length.dim_value for length in value.type.tensor_type.shape.dim]
+            if kind == onnx.TensorProto.INT64 and lengths and all(lengths):
+                tensors[value.name].shape = lengths
 
 
 def _is_half(tensor: gs.Tensor) -> bool:

@@ -184,7 +184,7 @@ def _already_built(plan: Path, key: str) -> EngineRecord | None:
 
 
 def _arguments(request: Request, options: LoadOptions, batches: Batches) -> tuple[str, ...]:
-    given = vars(options) | dict(zip(("min_batch", "opt_batch", "max_batch"), batches, strict=True))
+    given: dict[str, Any] = vars(options) | dict(zip(("min_batch", "opt_batch", "max_batch"), batches, strict=True))
     given |= {
         "precision": request.rule.precision,
         "tolerance": request.rule.tolerance,

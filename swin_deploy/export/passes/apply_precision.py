@@ -26,7 +26,7 @@ def apply_precision(graph: gs.Graph, narrow_parts: Collection[str]) -> int:
         if node.domain == NAMESPACE:
             spec = KernelSpec.from_json(node.attrs["spec"])
             wanted, result = list(map(np.dtype, spec.input_types().values())), np.dtype(spec.output_type)
-            node.outputs[0].dtype = result
+            node.outputs[0].dtype, node.outputs[0].shape = result, node.outputs[0].shape or [None] * 3 + [spec.outputs]
         else:
             # Squares of queries and keys overflow fp16, and V2 multiplies their error by up to 100.
             narrow = scope[0] in narrow_parts and scope[1] in NARROW_STEPS and "cosine" not in scope
