@@ -1,12 +1,16 @@
+import http.server
 import json
 import resource
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import safetensors.torch
 import torch
 
+import swin_deploy
 from swin_deploy import storage
 from swin_deploy.workflows.benching import bench
 from tests.helpers import cli, needs_no_gpu
@@ -56,10 +60,44 @@ def test_bad_files_get_one_line_and_exit_2(small, small_onnx, tmp_path):
         assert cause in done.stderr
 
 
-def test_a_hub_that_cannot_be_reached(monkeypatch, tmp_path):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    done = cli("build-engine", "owner/uncached-swin", "--backend", "rtx", cwd=tmp_path)
-    assert (done.returncode, "no copy is cached" in done.stderr) == (3, True)
+@pytest.mark.parametrize(
+    ("status", "code", "exit_status", "said"),
+    [
+        (403, "GatedRepo", 2, "is gated"),
+        (404, "RepoNotFound", 2, "neither a path"),
+        (403, "", 2, "refuses it"),
+        (503, "", 3, "Try again"),
+    ],
+)
+def test_a_hub_that_does_not_supply_the_model(status, code, exit_status, said, monkeypatch, tmp_path):
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        done = cli("build-engine", "owner/swin", "--backend", "rtx", cwd=tmp_path)
+        hub.shutdown()
+    assert (done.returncode, said in done.stderr) == (exit_status, True), done.stderr
+
+
+def test_two_exports_at_once_leave_one_whole_file(small, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        runs = list(
+            pool.map(
+                lambda kind: cli("export", small, "-o", tmp_path / "a.onnx", "--output", kind), ("logits", "embedding")
+            )
+        )
+    assert [done.returncode for done in runs] == [0, 0]
+    assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
+    assert swin_deploy.verify(tmp_path / "a.onnx").passed
 
 
 def test_a_full_disk_leaves_the_earlier_file(small, tmp_path):

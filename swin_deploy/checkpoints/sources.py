@@ -60,6 +60,10 @@ def _download(repository: str, revision: str | None) -> Path:
             f"{repository} is neither a path nor a model on the hub. If it is private, run: hf auth login"
         ) from error
     except Exception as error:  # The hub client passes on the errors of whichever HTTP library it uses.
+        if getattr(getattr(error.__cause__ or error, "response", None), "status_code", None) in (401, 403, 404):
+            raise InputError(
+                f"{repository} is not a path, and the hub refuses it. Check the name, or run: hf auth login"
+            ) from error
         raise MachineError(
             f"The hub did not supply {repository}, and no copy is cached ({first_line(error.__cause__ or error)}). "
             "Try again later, or give a local folder."

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import logging
 import math
 import threading
 from pathlib import Path
@@ -15,6 +16,8 @@ from swin_deploy.engines.cuda import call, driver, enter_context, require_gpu
 from swin_deploy.engines.sidecar import EngineRecord
 from swin_deploy.errors import InputError, MachineError
 from swin_deploy.latency import Measure, wall_clock
+
+log = logging.getLogger(__name__)
 
 
 def open_engine(plan: Path, record: EngineRecord) -> "Engine":
@@ -79,10 +82,6 @@ class Engine:
             call("cuEventDestroy", event)
         call("cuStreamDestroy", self._stream)
 
-    @property
-    def uses_cuda_graph(self) -> bool:
-        return self._graph is not None
-
     def __call__(self, feed: Arrays) -> Arrays:
         with self._lock:
             enter_context()
@@ -142,13 +141,14 @@ class Engine:
         call("cuStreamSynchronize", self._stream)
 
     def _capture(self) -> None:
-        """An engine that cannot be captured goes on without a graph."""
         call("cuStreamBeginCapture", self._stream, driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
         enqueued = self._context.execute_async_v3(int(self._stream))
         with contextlib.suppress(MachineError):
             graph = call("cuStreamEndCapture", self._stream)
             self._graph = call("cuGraphInstantiate", graph, 0) if enqueued else None
             call("cuGraphDestroy", graph)
+        if self._graph is None:
+            log.warning("This engine cannot be captured, and runs without a CUDA graph.")
 
     def _drop_graph(self) -> None:
         if self._graph is not None:

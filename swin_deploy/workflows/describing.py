@@ -25,7 +25,7 @@ class Description:
             if is_ours
             else "not written by swin-deploy",
             "Inputs": "; ".join(map(str, manifest.inputs)),
-            "Outputs": "; ".join(map(str, manifest.outputs)),
+            "Outputs": "; ".join(map(str, manifest.outputs or _names(manifest))),
             "Picture sizes": manifest.sizes,
             "Preprocessing": manifest.preprocessing,
             "Labels": len(manifest.labels),
@@ -39,6 +39,11 @@ class Description:
             facts |= {"Keep beside it": ", ".join(manifest.companions)} | (_engine(self.engine) if self.engine else {})
         lines = [f"{self.path}: {self.kind}", *(f"  {name}: {value}" for name, value in facts.items() if value)]
         return "\n".join(lines + ([str(manifest.verification)] if manifest.verification else []))
+
+
+def _names(manifest: Manifest) -> list[str]:
+    """A checkpoint's outputs, which have no tensors yet."""
+    return [name for island in manifest.islands if not island.prefix for name in island.outputs]
 
 
 def _network(configs: list[SwinConfig]) -> str:
