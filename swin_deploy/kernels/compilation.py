@@ -38,6 +38,8 @@ class Binary:
     def launch(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         """On contiguous CUDA tensors, in PyTorch's current stream."""
         spec, shape = self.spec, inputs[0].shape
+        # A view into a larger tensor may break the alignment that the kernel was promised.
+        inputs = [tensor.clone() if tensor.data_ptr() % 16 else tensor for tensor in inputs]
         out = inputs[0].new_empty(spec.output_shape(shape), dtype=getattr(torch, spec.output_type))
         if out.device not in self._loaded:
             # Triton's object binds itself to the first GPU that launches it.

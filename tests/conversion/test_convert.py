@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import timm
 import torch
 import transformers
 from torch import nn
@@ -45,6 +46,19 @@ def test_same_outputs_and_the_original_untouched(library):
     ours, theirs = converted(pixels(3)), original(pixels(3))
     assert type(ours) is type(theirs)
     assert_close(getattr(ours, "logits", ours), getattr(theirs, "logits", theirs))
+
+
+def test_timms_feature_backbone_and_torchvisions_v2():
+    backbone = randomised(
+        timm.create_model(
+            "swin_tiny_patch4_window7_224", features_only=True, img_size=60, depths=(2, 1, 1, 1), embed_dim=24
+        )
+    )
+    for ours, theirs in zip(swin_deploy.convert(backbone)(x := pixels(2, (60, 60))), backbone(x), strict=True):
+        assert_close(ours, theirs)
+    second = {"block": torchvision_swin.SwinTransformerBlockV2, "downsample_layer": torchvision_swin.PatchMergingV2}
+    model = randomised(torchvision_swin.SwinTransformer([4, 4], 16, [2, 2], [1, 2], [8, 8], **second))
+    assert_close(swin_deploy.convert(model)(x), model(x))
 
 
 def test_it_says_when_there_is_none_or_it_cannot_reproduce_one():

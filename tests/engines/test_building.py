@@ -11,7 +11,7 @@ from swin_deploy.engines.backends import Target
 from swin_deploy.engines.build import build_plan
 from swin_deploy.engines.cuda import Gpu
 from swin_deploy.workflows.candidates import Candidate, fastest
-from tests.helpers import assert_close, needs_gpu, needs_no_gpu
+from tests.helpers import assert_close, needs_gpu, needs_no_gpu, save_timm, small_timm
 
 pytest.importorskip("tensorrt_rtx", reason="tensorrt-rtx has no wheel for this platform")
 H100, T4, RTX_4090 = Gpu("H100", 90, 13000), Gpu("T4", 75, 13000), Gpu("RTX 4090", 89, 13000)
@@ -51,6 +51,13 @@ def test_one_engine_for_a_range_of_raw_pictures(small, tmp_path):
     record = swin_deploy.build_engine(small, tmp_path / "a.plan", backend="rtx", **options).engine
     assert record.layers.fused_attention == 4
     assert "--max-image-size 96x128" in record.rebuild_command(tmp_path / "a.plan")
+
+
+@pytest.mark.parametrize("width", [8, 30])
+def test_heads_of_awkward_widths_pass_and_fuse(width, tmp_path):
+    source = save_timm(small_timm(embed_dim=width), tmp_path)
+    record = swin_deploy.build_engine(source, tmp_path / "a.plan", backend="rtx", tolerance=3e-3).engine
+    assert (record.layers.fused_attention, record.manifest.plan.widened) == (4, {})
 
 
 def test_an_fp16_export_is_built_as_it_stands(small, tmp_path):

@@ -5,6 +5,9 @@ import onnx_graphsurgeon as gs
 from swin_deploy.export.graphs import Builder, Steps, redirect, tidy
 from swin_deploy.models.layers import WindowAttention
 
+# TensorRT does not fuse narrower heads, and pads other widths in kernels of their own.
+MIN_HEAD_WIDTH, HEAD_WIDTH_STEP = 16, 8
+
 
 def flatten_heads(graph: gs.Graph, blocks: dict[str, WindowAttention]) -> int:
     """Expects to match each of `blocks`."""
@@ -17,17 +20,21 @@ def flatten_heads(graph: gs.Graph, blocks: dict[str, WindowAttention]) -> int:
         bias = scores.o().inputs[1]
         query, key, value = (node.inputs[0] for node in (scores.i(0), scores.i(1), mixed.i(1)))
         add, tokens, heads = Builder(graph, f"{name}/windows/attend"), attention.windowing.tokens, attention.heads
-        by_head = []
+        by_head, width = [], attention.width // heads
+        # Zeros change no product. Swin2SR's heads have 30 channels.
+        extra = max(MIN_HEAD_WIDTH, width + -width % HEAD_WIDTH_STEP) - width
         for tensor, order in ((query, [1, 0, 2]), (key, [1, 2, 0]), (value, [1, 0, 2])):
             source = tensor.inputs[0].inputs[0] if tensor.inputs[0].op == "Reshape" else tensor
-            by_head.append(add("Transpose", add("Reshape", source, [tokens, -1, attention.width // heads]), perm=order))
+            flat = add("Reshape", source, [tokens, -1, width])
+            by_head.append(add("Transpose", add("Pad", flat, [0] * 5 + [extra]) if extra else flat, perm=order))
         counts = _window_count(add, bias)
         # TensorRT does not fuse an attention whose scores have a head axis of one.
         each = [heads, tokens, tokens][heads == 1 :]
         by_window = add("Reshape", add("MatMul", *by_head[:2]), _joined(add, counts, [-1, *each]))
         bias = add("Reshape", bias, [-1, 1, *each] if counts else each) if heads == 1 else bias
         weights = add("Softmax", add("Reshape", add("Add", by_window, bias), [-1, tokens, tokens]), axis=-1)
-        redirect(nodes[-1].outputs[0], add("Transpose", add("MatMul", weights, by_head[2]), perm=[1, 0, 2]))
+        result = add("Transpose", add("MatMul", weights, by_head[2]), perm=[1, 0, 2])
+        redirect(nodes[-1].outputs[0], add("Slice", result, [0], [width], [2]) if extra else result)
         rewritten += 1
     tidy(graph)
     return rewritten
