@@ -20,7 +20,7 @@ from swin_deploy.conversion.host import trace_host
 from swin_deploy.conversion.hub_models import load_whole_model, whole_model_config
 from swin_deploy.conversion.replacing import convert
 from swin_deploy.conversion.signatures import Examples, Named
-from swin_deploy.errors import InputError, MachineError
+from swin_deploy.errors import InputError, MachineError, first_line
 from swin_deploy.export.network import Network
 from swin_deploy.export.recovery import is_recoverable, recover
 from swin_deploy.manifest import PIXELS, Manifest, TensorInfo, versions
@@ -53,23 +53,14 @@ class Subject:
         assert self.make_network
         return self.make_network()
 
-    def cases(
-        self,
-        images: PathLike | None,
-        planning: bool,
-        every_picture: bool = False,
-    ) -> Iterable[Case]:
+    def cases(self, images: PathLike | None, planning: bool, every_picture: bool = False) -> Iterable[Case]:
         if self.stored_cases:
             if images is not None:
                 raise InputError("This model has only its stored references, so it cannot be checked on --images.")
             if planning:
                 return self.stored_cases
             return [replace(case, groups=()) for case in self.stored_cases if FLAT not in case.groups]
-        maker, files, sizes = (
-            CaseMaker(self.manifest, self.examples),
-            picture_files(images),
-            self.manifest.sizes,
-        )
+        maker, files, sizes = CaseMaker(self.manifest, self.examples), picture_files(images), self.manifest.sizes
         most = max(4, min(64, PLANNING_PIXELS // (sizes.usual[0] * sizes.usual[1]))) if sizes else len(files)
         if images is not None and not every_picture and len(files) > most:
             log.info("Using %d of the %d pictures. `verify --images` runs them all.", most, len(files))
@@ -107,20 +98,29 @@ def from_source(source: PathLike, options: LoadOptions, revision: str | None = N
         replace(manifest, dialect=checkpoint.dialect, preprocessing=checkpoint.preprocessing, labels=checkpoint.labels),
     )
     if library and has_original(checkpoint):
-        subject.references[
-            f"{checkpoint.dialect} {versions(checkpoint.dialect).get(checkpoint.dialect)}'s own model in fp32"
-        ] = _one_by_one(_original(checkpoint))
+        name = f"{checkpoint.dialect} {versions(checkpoint.dialect).get(checkpoint.dialect)}'s own model in fp32"
+        subject.references[name] = _original(checkpoint)
     return subject
 
 
 def _original(checkpoint: Checkpoint) -> Run:
     original = Original(checkpoint)
 
+    @_one_by_one
+    @torch.no_grad()
     def run(feed: Arrays) -> Arrays:
-        with torch.no_grad():
-            return {name: result.numpy() for name, result in original(torch.tensor(feed[PIXELS])).items()}
+        return {name: result.numpy() for name, result in original(torch.tensor(feed[PIXELS])).items()}
 
-    return run
+    def attempt(feed: Arrays) -> Arrays:
+        try:
+            return run(feed)
+        except Exception as error:  # An older or newer release of the library can raise anything.
+            log.warning(
+                "Not compared with %s, which failed to run the model: %s", checkpoint.dialect, first_line(error)
+            )
+            return {}
+
+    return attempt
 
 
 def _from_swin(model: Swin, sizes: SizeRange, manifest: Manifest) -> Subject:

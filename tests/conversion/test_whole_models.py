@@ -27,6 +27,13 @@ def test_a_model_folder_becomes_one_file_and_one_engine(family, tmp_path):
     assert nodes.count("attention_half") + nodes.count("window_attention") == 8
 
 
+@pytest.mark.parametrize("family", ["mask2former", "maskformer", "dpt"])
+def test_the_backbone_alone_matches_transformers(family, tmp_path):
+    randomised(FAMILIES[family]()).save_pretrained(tmp_path)
+    exported = swin_deploy.export_onnx(tmp_path, tmp_path / "a.onnx", output="features", image_size="140x171")
+    assert exported.manifest.verification.comparisons[1].reference.startswith("transformers")
+
+
 def test_groundingdino_converts_and_says_why_it_does_not_export(tmp_path):
     model = groundingdino().eval()
     inputs = {"pixel_values": pixels(1, (128, 128)), "input_ids": torch.tensor([[101, 1037, 1012, 102]])}

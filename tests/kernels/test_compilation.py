@@ -21,6 +21,8 @@ CASES = [(shape, architecture) for shape in EACH_KERNEL for architecture in ARCH
 CASES += [
     (shape, ARCHITECTURES[at % len(ARCHITECTURES)]) for at, shape in enumerate(SHAPES) if shape not in EACH_KERNEL
 ]
+# The tightest fit in shared memory.
+CASES.append((Shape("attention", "fused", 256), 100))
 
 
 @pytest.mark.parametrize(("shape", "architecture"), CASES, ids=str)
