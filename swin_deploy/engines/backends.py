@@ -12,7 +12,8 @@ Backend = Literal["tensorrt", "rtx"]
 MODULES: dict[Backend, str] = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 TITLES: dict[Backend, str] = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
 REMEDIES: dict[Backend, str] = {"tensorrt": install_command("tensorrt"), "rtx": "pip install tensorrt-rtx"}
-RTX_ARCHITECTURES = (75, 80, 86, 89, 120, 121)
+# RTX lists Turing too, but has no fp32 GEMM for it, and every plan here keeps some.
+RTX_ARCHITECTURES = (80, 86, 89, 120, 121)
 # Triton emits no tensor-core instruction below this.
 FIRST_KERNEL_ARCHITECTURE = 80
 
@@ -54,7 +55,7 @@ def choose_backend(asked: str, gpu: Gpu | None, has_tensorrt: bool) -> Backend:
     if asked == "tensorrt" or (asked == "auto" and gpu and has_tensorrt):
         return "tensorrt"
     if asked == "auto" and gpu and gpu.architecture not in RTX_ARCHITECTURES:
-        raise MachineError(f"TensorRT-RTX does not list {gpu}. Install TensorRT: {REMEDIES['tensorrt']}")
+        raise MachineError(f"TensorRT-RTX cannot serve {gpu}. Install TensorRT: {REMEDIES['tensorrt']}")
     return "rtx"
 
 
@@ -68,8 +69,7 @@ def choose_target(asked: str, gpu: Gpu | None) -> Target:
 def mismatch(built: Target, version: str, gpu: Gpu) -> str | None:
     """Why an engine cannot run on this GPU and version of its library, if it cannot."""
     if built.backend == "rtx":
-        for_turing = built.gpu is not None and built.gpu.architecture == 75
-        fits = gpu.architecture in RTX_ARCHITECTURES and for_turing == (gpu.architecture == 75)
+        fits = gpu.architecture in RTX_ARCHITECTURES
     else:
         fits = built.gpu is not None and built.gpu.architecture == gpu.architecture
     if fits and built.version.split(".")[:3] == version.split(".")[:3]:

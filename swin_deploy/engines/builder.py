@@ -70,10 +70,6 @@ def build(job: Job) -> None:
     if job.timing_cache and config.get_timing_cache() is None:
         # The file was for another GPU or version.
         config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
-    if job.target.backend == "rtx" and gpu and gpu.architecture == 75:
-        # RTX's default plan covers Ampere and later.
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     plan = polygraphy.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=job.timing_cache)
     Path(job.plan).write_bytes(plan)
 

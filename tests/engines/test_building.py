@@ -98,8 +98,9 @@ def test_the_choice_of_back_end():
     assert backends.choose_backend("auto", None, has_tensorrt=True) == "rtx"
     assert backends.choose_backend("auto", RTX_4090, has_tensorrt=False) == "rtx"
     assert backends.choose_backend("auto", H100, has_tensorrt=True) == "tensorrt"
-    with pytest.raises(MachineError, match=r'H100.*pip install ".\[tensorrt\]"'):
-        backends.choose_backend("auto", H100, has_tensorrt=False)
+    for gpu in (H100, T4):
+        with pytest.raises(MachineError, match=rf'{gpu.name}.*pip install ".\[tensorrt\]"'):
+            backends.choose_backend("auto", gpu, has_tensorrt=False)
     assert "sm_80" in Target("tensorrt", "11.4.0", T4).plugin_refusal()
     assert "10.9" in Target("tensorrt", "10.3.0", H100).plugin_refusal()
     assert Target("tensorrt", "11.4.0", H100).plugin_refusal() is None
