@@ -1,6 +1,7 @@
 """What "within 1e-3" means, and the record of a comparison."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ from swin_deploy.options import check_tolerance
 from swin_deploy.plan import Precision
 
 Arrays = dict[str, np.ndarray]
+Run = Callable[[Arrays], Arrays]
 DEFAULT_TOLERANCE = 1e-3
 INT8_RELATIVE_ERROR = 0.12
 INT8_DISAGREEMENT = 0.01

@@ -88,6 +88,11 @@ class Manifest:
     def usual_size(self) -> Size | None:
         return self.sizes.usual if self.sizes else None
 
+    @property
+    def graph_preprocessing(self) -> Preprocessing | None:
+        """What the graph itself applies, if it takes raw pixels."""
+        return self.preprocessing if self.input_format == "uint8" else None
+
     def input_shapes(self, batch: int, size: Size | None = None) -> dict[str, tuple[int, ...]]:
         return {tensor.name: tensor.at(batch, size or self.usual_size) for tensor in self.inputs}
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,12 @@ import onnx_graphsurgeon as gs
 import torch
 
 from swin_deploy import onnx_files
-from swin_deploy.accuracy import Arrays
+from swin_deploy.accuracy import Run
 from swin_deploy.contract import NAMESPACE, KernelSpec
 from swin_deploy.export.execution import GraphRunner
 from swin_deploy.kernels.execution import Launch
 from swin_deploy.kernels.interpreter import Interpreter
 from swin_deploy.kernels.reference import run_reference
-
-Run = Callable[[Arrays], Arrays]
 
 
 def read_graph(path: Path) -> gs.Graph:

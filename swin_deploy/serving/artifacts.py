@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from swin_deploy import onnx_files
-from swin_deploy.accuracy import Arrays
+from swin_deploy.accuracy import Run
 from swin_deploy.engines.cuda import find_gpu
 from swin_deploy.engines.runtime import open_engine
 from swin_deploy.engines.sidecar import EngineRecord, read_record
@@ -54,7 +54,7 @@ class Artifact:
         return onnx_files.Session(self.path, gpu=find_gpu() is not None)
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[tuple[Callable[[Arrays], Arrays], str]]:
+    def running(self) -> Iterator[tuple[Run, str]]:
         """A function that runs it, and the device that it really runs on."""
         if self.engine:
             with open_engine(self.path, self.engine) as engine:

@@ -1,14 +1,12 @@
 """Running any batch on something that takes only some."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from swin_deploy.accuracy import Arrays
+from swin_deploy.accuracy import Arrays, Run
 from swin_deploy.manifest import Manifest
 
 
-def in_batches(run: Callable[[Arrays], Arrays], manifest: Manifest, least: int, most: int, feed: Arrays) -> Arrays:
+def in_batches(run: Run, manifest: Manifest, least: int, most: int, feed: Arrays) -> Arrays:
     """A batch above `most` is split, and one below `least` is filled up with its last row."""
     batched = [tensor.name for tensor in manifest.inputs if tensor.shape[:1] == ("batch",)]
     if not batched or least <= (total := len(feed[batched[0]])) <= most:

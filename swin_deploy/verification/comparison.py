@@ -12,12 +12,11 @@ from polygraphy.common import TensorMetadata
 from polygraphy.comparator import Comparator
 from polygraphy.logger import G_LOGGER
 
-from swin_deploy.accuracy import Arrays, Comparison, Report, Rule, Tally
+from swin_deploy.accuracy import Arrays, Comparison, Report, Rule, Run, Tally
 from swin_deploy.errors import InputError
 from swin_deploy.sizes import show
 from swin_deploy.verification.cases import FLAT, Case
 
-Run = Callable[[Arrays], Arrays]
 References = Mapping[str, Run]
 """By the name that the report gives each. The first also judges the groups of inputs."""
 

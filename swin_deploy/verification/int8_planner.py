@@ -117,8 +117,8 @@ def choose_int8_plan(
     calibration: Sequence[Case],
     raw: Preprocessing | None,
     check: Callable[[PrecisionPlan, gs.Graph], Report],
-) -> tuple[PrecisionPlan, Report]:
-    """The last plan given to `check`, and its report."""
+) -> None:
+    """The last plan given to `check` is the one chosen."""
     network, peaks = smoothed(network, [case.reference_feed for case in calibration])
     unpacked = ranked_layers(network, peaks, calibration[0].reference_feed)
     ranked = list(dict.fromkeys(re.sub(r"\.(query|key|value)$", ".qkv", name) for name in unpacked))
@@ -138,7 +138,7 @@ def choose_int8_plan(
         wide = max(wide + 2, wide * 3 // 2)
         # A graph with few int8 layers left would not deserve the name.
         if report.share <= MARGIN or report.fault or wide > len(ranked) * 3 // 4:
-            return plan, report
+            return
         log.info(
             "That uses %.0f%% of the int8 limit. Leaving the %d most sensitive layers wide.", 100 * report.share, wide
         )

@@ -46,7 +46,7 @@ def load_cases(path: Path, manifest: Manifest) -> list[Case]:
     cases = []
     for sides in found.values():
         feed, first = sides["input"], manifest.inputs[0].name
-        raw = manifest.preprocessing if manifest.input_format == "uint8" else None
+        raw = manifest.graph_preprocessing
         reference_feed = feed | ({first: raw.normalise(feed[first])} if raw else {})
         cases.append(Case(feed, reference_feed, (_GROUPS[int(sides["group"]["index"])],), {STORED: sides["output"]}))
     return cases

@@ -121,7 +121,7 @@ def _tuned(network: Network, batch: int, plan: PrecisionPlan) -> Choices:
 def use_weights_of(artifact: Artifact, subject: Subject) -> None:
     """The engine is made anew from the file's weights, so first make sure that its graph still computes the same."""
     assert is_recoverable(artifact.manifest)
-    cases = list(subject.cases(None, False))[:1]
+    cases = [next(iter(subject.cases(None, False, every_picture=True)))]
     report, _ = judge_on_cpu(
         artifact.path, artifact.manifest, subject.references, cases, Rule(tolerance=artifact.manifest.rule.tolerance)
     )

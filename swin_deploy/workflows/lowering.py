@@ -16,7 +16,7 @@ from swin_deploy.export.network import Choices
 from swin_deploy.export.simulation import read_graph, simulate
 from swin_deploy.kernels.placement import Choice
 from swin_deploy.manifest import Attention, Manifest, versions
-from swin_deploy.pictures import Preprocessing, picture_files
+from swin_deploy.pictures import picture_files
 from swin_deploy.plan import PrecisionPlan
 from swin_deploy.verification import stored
 from swin_deploy.verification.cases import Case, CaseMaker, spread
@@ -69,7 +69,7 @@ class Lowering:
             raise InputError("This model's input format was fixed when it was exported. Export it again.")
         subject.manifest = replace(subject.manifest, input_format=self.request.input_format)
         if rule.precision == "int8":
-            choose_int8_plan(network, self._calibration(), self._raw, self._check)
+            choose_int8_plan(network, self._calibration(), subject.manifest.graph_preprocessing, self._check)
         elif rule.precision == "fp32" and self.attention == "native":
             self.cases = list(subject.cases(self.request.images, planning=self._keeps_references))
             self._check(PrecisionPlan())
@@ -77,10 +77,6 @@ class Lowering:
             self.cases = self.cases or list(subject.cases(self.request.images, planning=True))
             choose_plan(network, self.cases, rule, self.attention == "plugin", self._check, self.request.rest_in_fp16)
         return self._finished()
-
-    @property
-    def _raw(self) -> Preprocessing | None:
-        return self.subject.manifest.preprocessing if self.request.input_format == "uint8" else None
 
     @property
     def _keeps_references(self) -> bool:
@@ -109,7 +105,7 @@ class Lowering:
         network, choices = self.subject.network, dict[str, Choice]()
         if self.attention == "plugin":
             choices = dict((self.choose or network.preferred_choices)(plan))
-        graph = graph or network.graph(plan, choices, self._raw)
+        graph = graph or network.graph(plan, choices, self.subject.manifest.graph_preprocessing)
         for earlier in self.path.parent.glob("*.data"):
             earlier.unlink()
         is_plain = plan.precision == "fp32"

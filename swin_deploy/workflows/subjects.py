@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from swin_deploy.accuracy import Arrays
+from swin_deploy.accuracy import Arrays, Run
 from swin_deploy.checkpoints.loading import Checkpoint, load_checkpoint
 from swin_deploy.checkpoints.originals import Original, has_original
 from swin_deploy.checkpoints.sources import locate
@@ -31,7 +31,6 @@ from swin_deploy.serving.artifacts import Artifact
 from swin_deploy.sizes import SizeRange, parse_size
 from swin_deploy.verification import stored
 from swin_deploy.verification.cases import FLAT, Case, CaseMaker, spread
-from swin_deploy.verification.comparison import Run
 from swin_deploy.verification.planner import OWN_MODEL
 from swin_deploy.workflows.loading import LoadedSwin
 

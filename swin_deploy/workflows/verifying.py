@@ -69,6 +69,4 @@ def _graph(artifact: Artifact, subject: Subject) -> gs.Graph:
         return read_graph(artifact.path)
     manifest = artifact.manifest
     choices = {name: Choice(level) for name, level in manifest.levels.items()}  # type: ignore[arg-type]
-    return subject.network.graph(
-        manifest.plan, choices, manifest.preprocessing if manifest.input_format == "uint8" else None
-    )
+    return subject.network.graph(manifest.plan, choices, manifest.graph_preprocessing)
