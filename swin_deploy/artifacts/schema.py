@@ -128,7 +128,7 @@ class IslandInfo(Stored):
 
 class PrecisionPlan(Stored):
     precision: Precision
-    widened: dict[str, Literal["fp16", "split", "fp32"]]
+    widened: dict[str, Literal["fp16", "centred", "split", "fp32"]]
     rest: Literal["fp32", "fp16"]
     int8_layers: tuple[str, ...]
     wide_layers: tuple[str, ...]

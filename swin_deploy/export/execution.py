@@ -1,10 +1,8 @@
 """Running a graph on the CPU: standard nodes in onnxruntime, and our own nodes in Python between them."""
 
 import itertools
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -80,10 +78,8 @@ class GraphRunner:
         piece = gs.Graph(
             nodes, inputs, outputs, opset=graph.opset, import_domains=graph.import_domains, functions=graph.functions
         )
-        with tempfile.TemporaryDirectory() as folder:
-            saving.save(piece, Path(folder) / "piece.onnx")
-            # The optimiser would remove the casts that round.
-            return Session(Path(folder) / "piece.onnx", optimise=not self.rounds, frugal=True)
+        # The optimiser would remove the casts that round.
+        return Session(saving.apart_from_weights(piece), optimise=not self.rounds, frugal=True)
 
     def __call__(self, feed: Arrays, own_node: OwnNode) -> Arrays:
         values = {name: _held(array.astype(self.input_types[name], copy=False)) for name, array in feed.items()}

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 from swin_deploy.errors import RewriteError
 from swin_deploy.export.passes import window_order
 from swin_deploy.export.passes.apply_precision import apply_precision
+from swin_deploy.export.passes.centre_values import centre_values
 from swin_deploy.export.passes.flatten_heads import flatten_heads
 from swin_deploy.export.passes.guard_sizes import guard_sizes
 from swin_deploy.export.passes.place_kernels import place_kernels
@@ -16,7 +17,7 @@ from swin_deploy.kernels.levels import Choice
 from swin_deploy.kernels.placement import place
 from swin_deploy.models.parts import NARROW_KINDS
 from swin_deploy.models.swin import Swin
-from swin_deploy.spec.precision import Mode
+from swin_deploy.spec.precision import PLAIN_FP16, Mode
 from swin_deploy.spec.sizes import SizeRange
 
 
@@ -42,10 +43,12 @@ def lower(
         rewritten = window_order.window_order(graph, model, sizes.usual, ordered)
         expect("window_order", rewritten, window_order.expected(model, ordered))
     parts = model.parts()
-    narrow = [name for name, part in parts.items() if modes[name] == "fp16" and part.kind in NARROW_KINDS]
+    centred = [name for name in parts if modes[name] == "centred"]
+    narrow = [name for name, part in parts.items() if modes[name] in PLAIN_FP16 and part.kind in NARROW_KINDS]
     native_attention = [name for name in narrow if parts[name].kind == "attention" and not placements[name]]
     expect("flatten_heads", flatten_heads(graph, model, sizes, native_attention), len(native_attention))
-    expect("apply_precision", apply_precision(graph, narrow), len(narrow))
+    expect("centre_values", centre_values(graph, model, centred), len(centred))
+    expect("apply_precision", apply_precision(graph, narrow, centred), len(narrow))
     # A piece of a Swin is guarded by the model around it.
     if sizes.dynamic and model.config.stem:
         expect("guard_sizes", guard_sizes(graph, sizes), 1)

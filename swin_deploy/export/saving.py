@@ -10,6 +10,7 @@ from swin_deploy.artifacts import onnx_files
 from swin_deploy.export.graphs import OPSET, redirect
 from swin_deploy.export.migrations import migrate_nodes
 from swin_deploy.spec.architecture import ceil_div
+from swin_deploy.spec.arrays import Arrays
 from swin_deploy.spec.contract import NAMESPACE, NODE_VERSION
 from swin_deploy.system import storage
 
@@ -45,6 +46,29 @@ def skeleton(graph: gs.Graph) -> onnx.ModelProto:
     return to_model(copy)
 
 
+def apart_from_weights(graph: gs.Graph) -> tuple[onnx.ModelProto, Arrays]:
+    """For onnxruntime, which takes arrays from memory far sooner than protobuf can write and read them."""
+    weights = _large_constants(graph)
+    model = _with_initializers(graph, [_pointer(weight, "memory") for weight in weights])
+    return model, {weight.name: weight.values for weight in weights}
+
+
+def _with_initializers(graph: gs.Graph, pointers: list[onnx.TensorProto]) -> onnx.ModelProto:
+    model = skeleton(graph)
+    del model.graph.input[len(graph.inputs) :]
+    model.graph.initializer.extend(pointers)
+    return model
+
+
+def _pointer(weight: gs.Constant, file: str, offset: int | None = None, length: int | None = None) -> onnx.TensorProto:
+    kind = onnx.helper.np_dtype_to_tensor_dtype(weight.values.dtype)
+    tensor = onnx.TensorProto(name=weight.name, data_type=kind, dims=weight.shape, raw_data=b"")
+    set_external_data(tensor, file, offset, length)
+    # The helper wants this field set, and ONNX's checker wants it absent.
+    tensor.ClearField("raw_data")
+    return tensor
+
+
 def save(graph: gs.Graph, path: Path, metadata: dict[str, str] | None = None) -> str | None:
     """Returns the name of the external data file, if the weights need one."""
     large, data_name = _large_constants(graph), None
@@ -52,10 +76,8 @@ def save(graph: gs.Graph, path: Path, metadata: dict[str, str] | None = None) ->
         model = to_model(graph)
     else:
         # Protobuf cannot copy a message this large, so the weights never enter the model.
-        model = skeleton(graph)
-        del model.graph.input[len(graph.inputs) :]
-        tensors, data_name = _save_weights(large, path)
-        model.graph.initializer.extend(tensors)
+        pointers, data_name = _save_weights(large, path)
+        model = _with_initializers(graph, pointers)
     onnx.helper.set_model_props(model, metadata or {})
     onnx.save(model, path, format="protobuf")
     return data_name
@@ -73,15 +95,7 @@ def _save_weights(weights: list[gs.Constant], beside: Path) -> tuple[list[onnx.T
         save_external_data(tensor, str(data.parent))
         places.append(ExternalDataInfo(tensor))
     name = storage.name_by_content(data, beside, ".data").name
-    tensors = []
-    for weight, place in zip(weights, places, strict=True):
-        kind = onnx.helper.np_dtype_to_tensor_dtype(weight.values.dtype)
-        tensor = onnx.TensorProto(name=weight.name, data_type=kind, dims=weight.shape, raw_data=b"")
-        set_external_data(tensor, name, place.offset, place.length)
-        # The helper wants this field set, and ONNX's checker wants it absent.
-        tensor.ClearField("raw_data")
-        tensors.append(tensor)
-    return tensors, name
+    return [_pointer(weight, name, at.offset, at.length) for weight, at in zip(weights, places, strict=True)], name
 
 
 def read_graph(path: Path) -> gs.Graph:

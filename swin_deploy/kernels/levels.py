@@ -38,7 +38,7 @@ def levels(part: Part, mode: Mode, for_plugins: bool = True) -> list[Level]:
 
     Between a half block's GEMMs, TensorRT fuses the norm and the residual itself. PyTorch needs `library` for that.
     """
-    if mode == "fp32":
+    if mode in ("centred", "fp32"):
         return ["native"]
     if isinstance(part, StemPart):
         return ["fused", "native"]

@@ -3,29 +3,30 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-
-import numpy as np
 
 from swin_deploy.export import taps
 from swin_deploy.export.recipe import Fusion, Recipe
 from swin_deploy.kernels.levels import levels
 from swin_deploy.models.parts import NARROW_KINDS
-from swin_deploy.planning.margins import excess
-from swin_deploy.planning.sensitivity import RangeScan, added_errors
+from swin_deploy.planning.costs import added_times, affordable, cheapest
+from swin_deploy.planning.margins import AMPLE, NEEDED, Margins, excess
+from swin_deploy.planning.sensitivity import RangeScan, added_errors, sample
 from swin_deploy.planning.trial import Trial
 from swin_deploy.spec.arithmetic import fp16_share
-from swin_deploy.spec.arrays import OutputMeaning, batch_of, rows
-from swin_deploy.spec.precision import Mode, PrecisionPlan
+from swin_deploy.spec.precision import PLAIN_FP16, Mode, PrecisionPlan
 from swin_deploy.spec.report import FLAT_GROUP, Report
 
 log = logging.getLogger(__name__)
 Fuse = Callable[[PrecisionPlan], Fusion]
 # A step aims below the margin, so that one step is usually enough.
 AIM = 0.85
-FIRST_STEP_SHARE = 0.09
-RANKING_PIXELS = 3 * 224 * 224
+# Of the Swin's arithmetic.
+FIRST_STEP_SHARE = 0.096
+# A plan that misses its margin by more than this factor is beyond a small remedy.
+NEAR = 3
+FIRST_ATTENTION = "stage1_block1_attention"
 
 
 def plan_fp16(trial: Trial, fuse: Fuse | None, rest_in_fp16: bool = False) -> Recipe:
@@ -37,9 +38,16 @@ def plan_fp16(trial: Trial, fuse: Fuse | None, rest_in_fp16: bool = False) -> Re
         if recipe.plan.precision == "fp32":
             return recipe
         report = trial.report(recipe)
-        if report.fault or planner.excess(report) <= 1:
+        if report.fault:
             return recipe
-        plan = planner.wider(plan, report)
+        need, centred = planner.excess(report), planner.centred(plan)
+        if centred != plan and need <= NEAR and planner.excess(report, AMPLE) > 1:
+            log.info("That plan has little margin. Centring the first attention.")
+            plan = centred
+        elif need > 1:
+            plan = planner.wider(plan, report)
+        else:
+            return recipe
 
 
 class _Planner:
@@ -49,50 +57,68 @@ class _Planner:
         self.wide_modes: dict[str, Mode] = {
             name: "split" if fuse and levels(part, "split")[0] != "native" else "fp32" for name, part in parts.items()
         }
-        self.costs: dict[str, int] = {}
+        self.sizes: dict[str, int] = {}
         for island in self.network.islands:
-            self.costs |= island.info.multiplications()
-        self.errors = functools.cache(self._errors)
+            self.sizes |= island.info.multiplications()
+        self.times = added_times(self.network, self.sizes, self.wide_modes)
+        self.errors, self.value_counts = functools.cache(self._errors), functools.cache(trial.value_counts)
 
-    def excess(self, report: Report) -> float:
-        card = self.trial.model.card
-        meanings: dict[str, OutputMeaning] = dict.fromkeys(card.swin_outputs, "features")
-        return excess(report, self.trial.value_counts(), meanings | card.meanings)
+    def excess(self, report: Report, margins: Margins = NEEDED) -> float:
+        return excess(report, self.value_counts(), margins)
 
     def first_plan(self, rest_in_fp16: bool) -> PrecisionPlan:
         widened: dict[str, Mode] = dict.fromkeys(self._overflowing(), "fp32")
         if self.trial.rule.precision == "fp32":
             # The plugins' form of fp32 is split fp16 throughout.
             widened = self.wide_modes | widened
-        return PrecisionPlan("fp16", widened, "fp16" if rest_in_fp16 else "fp32")
+        plan, card = PrecisionPlan("fp16", widened, "fp16" if rest_in_fp16 else "fp32"), self.trial.model.card
+        # Nothing pools a feature map's errors away, and no trained Swin that was tried has the margin without this.
+        return self.centred(plan) if card.swin_outputs or "features" in card.meanings.values() else plan
 
     def recipe(self, plan: PrecisionPlan) -> Recipe:
         if plan.rest == "fp32" and all(plan.mode(name) == "fp32" for name in self.wide_modes):
             log.warning("No part can stay in fp16 under %s, so the result is all fp32.", self.trial.rule)
             return Recipe()
-        plan = replace(plan, fp16_share=fp16_share(plan, self.costs))
+        plan = replace(plan, fp16_share=fp16_share(plan, self.sizes))
         return Recipe(plan, self.fuse(plan) if self.fuse else Fusion())
+
+    def centred(self, plan: PrecisionPlan) -> PrecisionPlan:
+        """The cheapest remedy: natively, a Swin's first attention adds most of its error."""
+        firsts = [] if self.fuse else [name for name in self.wide_modes if name.endswith(FIRST_ATTENTION)]
+        return replace(plan, widened=dict.fromkeys(firsts, "centred") | plan.widened)
 
     def wider(self, plan: PrecisionPlan, report: Report) -> PrecisionPlan:
         if plan.rest == "fp16":
             log.warning("fp16 outside the Swin does not pass with margin, so that half stays in fp32.")
             return replace(plan, rest="fp32")
-        narrow = [name for name in self.wide_modes if name not in plan.widened]
+        is_first_step = all(mode == "centred" for mode in plan.widened.values())
+        # The ranking knows nothing of centring, so it would choose a centred part first, and for little gain.
+        open_modes = ("fp16",) if is_first_step else PLAIN_FP16
+        narrow = [name for name in self.wide_modes if plan.mode(name) in open_modes]
         if not narrow:
             return replace(plan, widened=dict.fromkeys(self.wide_modes, "fp32"))
+        added = self._added_errors(narrow, report)
+        need = self.excess(report)
+        worst = cheapest(added, self.times, AIM / need)
+        if is_first_step and need <= NEAR:
+            # The worst value is largely chance, so a small cut in it proves nothing.
+            if self.excess(report, replace(NEEDED, largest=math.inf)) < need:
+                worst = cheapest(added, self.times, AIM / need / 2)
+            # Every widened part costs speed for good, and the estimate is cautious.
+            worst = affordable(worst, self.sizes, FIRST_STEP_SHARE * sum(self.sizes.values()))
+        log.info("That plan lacks the margin. Widening %d more parts.", len(worst))
+        modes = plan.widened | {name: self.wide_modes[name] for name in worst}
+        return replace(plan, widened={name: modes[name] for name in self.wide_modes if name in modes})
+
+    def _added_errors(self, names: list[str], report: Report) -> dict[str, float]:
+        """What each of these parts adds to the output that does worst."""
         flat_share = report.groups.get(FLAT_GROUP, 0.0)
         output = max(report.comparisons[0].outputs, key=lambda found: found.share).name
         card = self.trial.model.card
         # Where the task judges, the outputs jump, and only the Swin's own say what a part adds.
         in_swin = output in card.swin_outputs or card.judge != "rule"
         errors = self.errors(on_flat=flat_share is None or flat_share >= self.excess(report), in_swin=in_swin)
-        added = {name: errors[name].get(output, sum(errors[name].values())) for name in narrow}
-        # A small step first, since the estimate is cautious and every widened part costs speed for good.
-        budget = FIRST_STEP_SHARE * sum(self.costs.values()) if not plan.widened else math.inf
-        worst = cheapest(added, self.costs, AIM / self.excess(report), budget)
-        log.info("That plan lacks the margin. Widening %d more parts.", len(worst))
-        modes = {name: self.wide_modes[name] for name in worst} | plan.widened
-        return replace(plan, widened={name: modes[name] for name in self.wide_modes if name in modes})
+        return {name: errors[name].get(output, sum(errors[name].values())) for name in names}
 
     def _overflowing(self) -> list[str]:
         scan, cases = RangeScan(), self.trial.cases
@@ -106,25 +132,6 @@ class _Planner:
         """By part and output."""
         cases = self.trial.cases
         feed = self.trial.model.card.for_pytorch((cases.flat if on_flat else cases.choosing)[0].feed)
-        area = math.prod(next(iter(feed.values())).shape[2:])
-        count = min(batch_of(feed), max(1, RANKING_PIXELS // area))
         choices = self.network.preferred_choices(PrecisionPlan("fp16")) if self.fuse else {}
         network = taps.up_to(self.network, taps.find_taps(self.network)) if in_swin else self.network
-        return added_errors(network, rows(feed, range(count), batch_of(feed)), list(self.wide_modes), choices)
-
-
-def cheapest(errors: Mapping[str, float], costs: Mapping[str, int], factor: float, budget: float) -> list[str]:
-    """The parts that remove the most error for their cost, until the rest should leave `factor` of it.
-
-    `errors` are squared, since independent errors add that way. `budget` limits a step that needs at most twice it.
-    """
-    ranked = sorted(errors, key=lambda name: errors[name] / costs[name], reverse=True)
-    if factor == 0:
-        # After a NaN: the parts that give one alone, or else the worse half.
-        return [name for name in ranked if errors[name] >= 1] or ranked[: math.ceil(len(ranked) / 2)]
-    removed = np.cumsum([errors[name] for name in ranked])
-    spent = np.cumsum([costs[name] for name in ranked])
-    count = min(len(ranked), 1 + int(np.searchsorted(removed, removed[-1] * (1 - factor**2))))
-    if spent[count - 1] <= 2 * budget:
-        count = min(count, max(1, int(np.searchsorted(spent, budget, side="right"))))
-    return ranked[:count]
+        return added_errors(network, sample(network, feed), list(self.wide_modes), choices)

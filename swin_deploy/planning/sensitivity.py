@@ -1,5 +1,6 @@
 """What fp16 does to each part: whether it could overflow, and how much error it adds to the outputs."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +16,13 @@ from swin_deploy.kernels.levels import Choice, group
 from swin_deploy.kernels.reference import run_reference
 from swin_deploy.models.parts import NARROW_KINDS, Part
 from swin_deploy.models.windows import MapSize
-from swin_deploy.spec.arrays import Arrays
+from swin_deploy.spec.arrays import PIXELS, Arrays, batch_of, rows
 from swin_deploy.system.progress import track
 
 # Pictures that were not scanned may go higher, hence a quarter of fp16's range.
 SAFE_MAGNITUDE = 65504 / 4
+_SAMPLE_SIDE = 224
+_SAMPLE_PIXELS = 2 * _SAMPLE_SIDE**2
 _PRODUCTS = (functional.linear, torch.matmul, Tensor.matmul, Tensor.__matmul__)
 
 
@@ -59,6 +62,18 @@ class RangeScan:
 def _summed_in_fp32(product: Callable[..., Tensor], operands: Sequence[Any]) -> Tensor:
     """As tensor cores do it. A CPU's own fp16 products are also very slow."""
     return product(*(None if operand is None else operand.float() for operand in operands)).to(operands[0].dtype)
+
+
+def sample(network: Network, feed: Arrays) -> Arrays:
+    """Little enough to be run once for each part. A Swin alone gets the pictures' middles, if it takes that size."""
+    if network.outer is None:
+        sides = feed[PIXELS].shape[2:]
+        high, wide = (min(side, _SAMPLE_SIDE) for side in sides)
+        if not network.islands[0].model.config.refusal((high, wide)):
+            top, left = (sides[0] - high) // 2, (sides[1] - wide) // 2
+            feed = {PIXELS: feed[PIXELS][:, :, top : top + high, left : left + wide]}
+    area = math.prod(next(iter(feed.values())).shape[2:])
+    return rows(feed, range(min(batch_of(feed), max(1, _SAMPLE_PIXELS // area))), batch_of(feed))
 
 
 def added_errors(network: Network, feed: Arrays, names: Sequence[str], choices: Choices) -> dict[str, dict[str, float]]:

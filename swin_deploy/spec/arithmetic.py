@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from swin_deploy.spec.architecture import SwinConfig
-from swin_deploy.spec.precision import PrecisionPlan
+from swin_deploy.spec.precision import PLAIN_FP16, PrecisionPlan
 from swin_deploy.spec.sizes import Size
 
 
@@ -23,5 +23,5 @@ def multiplications(config: SwinConfig, size: Size) -> Iterator[tuple[str, int]]
 
 
 def fp16_share(plan: PrecisionPlan, by_part: dict[str, int]) -> float:
-    narrow = sum(count for name, count in by_part.items() if plan.mode(name) == "fp16" and not name.endswith("stem"))
-    return narrow / sum(by_part.values())
+    narrow = [name for name in by_part if plan.mode(name) in PLAIN_FP16 and not name.endswith("stem")]
+    return sum(by_part[name] for name in narrow) / sum(by_part.values())

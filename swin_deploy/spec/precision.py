@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Precision = Literal["fp32", "fp16", "int8"]
-Mode = Literal["fp16", "split", "fp32"]
+Mode = Literal["fp16", "centred", "split", "fp32"]
+"""`split` is for plugins. `centred` is for native attention: fp16, with each window's mean taken round it in fp32."""
+PLAIN_FP16 = ("fp16", "centred")
+_SAID = {"centred": "centred", "split": "widened to split fp16", "fp32": "widened to fp32"}
 PRECISIONS = ("fp32", "fp16", "int8")
 
 
@@ -14,7 +17,7 @@ class PrecisionPlan:
 
     precision: Precision = "fp32"
     widened: dict[str, Mode] = field(default_factory=dict)
-    """The parts that need more than fp16."""
+    """The parts that need more than the fixed recipe."""
     rest: Literal["fp32", "fp16"] = "fp32"
     """For the GEMMs and convolutions of a whole model that lie outside its Swin."""
     int8_layers: tuple[str, ...] = ()
@@ -40,7 +43,7 @@ class PrecisionPlan:
             return "fp32"
         share = "" if self.fp16_share is None else f" for {self.fp16_share:.1%} of the Swin's arithmetic"
         text = f"plain fp16{share}; fp32 stem, norms, residual stream and head"
-        for mode, name in (("split", "split fp16"), ("fp32", "fp32")):
+        for mode, said in _SAID.items():
             if parts := [part for part, widened in self.widened.items() if widened == mode]:
-                text += f"; widened to {name} ({len(parts)}): {', '.join(parts)}"
+                text += f"; {said} ({len(parts)}): {', '.join(parts)}"
         return text + ("; fp16 GEMMs and convolutions outside the Swin" if self.rest == "fp16" else "")

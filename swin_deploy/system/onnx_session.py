@@ -3,17 +3,25 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from swin_deploy.errors import InputError, RunRefused, first_line
 
+if TYPE_CHECKING:
+    import onnx
+
+    InMemory = tuple[onnx.ModelProto, dict[str, np.ndarray]]
+    """A model, and the weights that it marks as external."""
+
 
 class Session:
     """onnxruntime, with the device that it really took."""
 
-    def __init__(self, path: Path, gpu: bool = False, optimise: bool = True, frugal: bool = False) -> None:
+    def __init__(
+        self, model: "Path | InMemory", gpu: bool = False, optimise: bool = True, frugal: bool = False
+    ) -> None:
         """A `frugal` one hands its memory back after each run, instead of keeping it for the next."""
         import onnxruntime
 
@@ -32,10 +40,21 @@ class Session:
         if gpu and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
             onnxruntime.preload_dlls()
             providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": "0"}))
+        given: str | bytes
+        if isinstance(model, Path):
+            name, given = model.name, str(model)
+        else:
+            name, given = "the graph", model[0].SerializeToString()
+            # onnxruntime has copied these by the time that the session exists.
+            weights = [
+                onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(one, order="C")) for one in model[1].values()
+            ]
+            if weights:
+                options.add_external_initializers(list(model[1]), weights)
         try:
-            self.session = onnxruntime.InferenceSession(str(path), options, providers, enable_fallback=False)
+            self.session = onnxruntime.InferenceSession(given, options, providers, enable_fallback=False)
         except Exception as error:  # onnxruntime's errors share no base class.
-            raise InputError(f"onnxruntime cannot load {path.name}: {first_line(error)}") from error
+            raise InputError(f"onnxruntime cannot load {name}: {first_line(error)}") from error
         self.on_gpu = self.session.get_providers()[0] == "CUDAExecutionProvider"
         self.output_names = [output.name for output in self.session.get_outputs()]
 

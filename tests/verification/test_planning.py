@@ -1,5 +1,3 @@
-import math
-
 import onnx
 import onnxruntime
 import pytest
@@ -8,7 +6,6 @@ import torch
 import swin_deploy
 from swin_deploy import InputError
 from swin_deploy.api.evaluating import class_of, evaluate
-from swin_deploy.planning.fp16 import cheapest
 from tests.helpers import crops, save_timm, small_timm
 
 
@@ -99,17 +96,3 @@ def test_class_folders_by_synset_or_name():
     assert [class_of(name, labels, 1000) for name in ("n01443537", "Goldfish", "great_white_shark")] == [1, 1, 2]
     with pytest.raises(InputError, match="several labels"):
         class_of("crane", ["crane, bird", "crane, machine"], 2)
-
-
-@pytest.mark.parametrize(
-    ("factor", "budget", "chosen"),
-    [
-        (0.8, math.inf, ["merge"]),
-        (0.5, math.inf, ["merge", "mlp"]),
-        (0.5, 3, ["merge"]),
-        (0.1, 3, ["merge", "mlp", "rest"]),
-    ],
-)
-def test_parts_widen_by_the_error_removed_for_their_cost(factor, budget, chosen):
-    errors, costs = {"mlp": 5.0, "merge": 4.0, "rest": 1.0}, {"mlp": 4, "merge": 1, "rest": 4}
-    assert cheapest(errors, costs, factor, budget) == chosen

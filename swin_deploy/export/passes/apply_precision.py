@@ -13,10 +13,12 @@ from swin_deploy.spec.contract import NAMESPACE, KernelSpec
 
 # From the product of queries and keys to their softmax.
 WEIGHING_STEP = "weighing"
+# A centred part moves its tokens to and from the windows in fp32.
+_CENTRED_STEPS = ("query", "key", "value", "attend", "proj")
 
 
-def apply_precision(graph: gs.Graph, narrow_parts: Collection[str]) -> int:
-    """Expects to find fp16 work in each of `narrow_parts`."""
+def apply_precision(graph: gs.Graph, narrow_parts: Collection[str], centred: Collection[str] = ()) -> int:
+    """Expects to find fp16 work in each of `narrow_parts`. `centred` are those that have had `centre_values`."""
     data = data_tensors(graph)
     # Of the floating-point tensors so far. Shapes and indices are not in it, and are never cast.
     types = {tensor.name: np.dtype(tensor.dtype) for tensor in graph.tensors().values() if is_float(tensor)}
@@ -38,7 +40,7 @@ def apply_precision(graph: gs.Graph, narrow_parts: Collection[str]) -> int:
             output.dtype = types[output.name]
             output.shape = output.shape or [None, None, None, spec.outputs]
         else:
-            types[output.name] = HALF if _is_narrow(node.op, scope, narrow_parts) else SINGLE
+            types[output.name] = HALF if _is_narrow(node.op, scope, narrow_parts, centred) else SINGLE
             wanted = [types[output.name] for _ in node.inputs]
         if HALF in wanted:
             narrowed.add(scope.part)
@@ -59,16 +61,18 @@ def apply_precision(graph: gs.Graph, narrow_parts: Collection[str]) -> int:
     return len(narrowed.intersection(narrow_parts))
 
 
-def _is_narrow(op: str, scope: Scope, narrow_parts: Collection[str]) -> bool:
+def _is_narrow(op: str, scope: Scope, narrow_parts: Collection[str], centred: Collection[str]) -> bool:
     # Squares of queries and keys overflow fp16, and V2 multiplies their error by up to 100.
     if "cosine" in scope.steps:
         return False
     # Rounding the biased scores doubles Swin-T's largest error. TensorRT still fuses, if their product is fp16.
     if WEIGHING_STEP in scope.steps:
         return False
-    # A branch's last bias joins the residual stream at once, which saves a rounding and costs no cast.
-    if op == "Add" and scope.steps[:1] in (("proj",), ("fc2",)):
+    # Biases and GELU lie in a GEMM's epilogue, so fp32 saves a rounding and costs TensorRT nothing.
+    if "activation" in scope.steps or (op == "Add" and scope.steps[:1] in (("proj",), ("fc1",), ("fc2",))):
         return False
+    if scope.part in centred:
+        return scope.steps[-1] in _CENTRED_STEPS
     return scope.part in narrow_parts and scope.steps[0] in NARROW_STEPS
 
 

@@ -21,9 +21,8 @@ def test_only_the_narrow_steps_of_the_named_parts_become_fp16(sizes):
     assert apply_precision(graph, [ATTENTION, MLP]) == 2
     infer_types(graph)
     steps = Steps(graph)
-    for path in ((ATTENTION, "windows", "attend"), (MLP, "fc1")):
-        assert steps.output(*path).dtype == HALF
-    for path in ((ATTENTION, "proj"), (MLP, "fc2")):
+    assert steps.output(ATTENTION, "windows", "attend").dtype == HALF
+    for path in ((ATTENTION, "proj"), (MLP, "fc1"), (MLP, "fc2")):
         types = {node.op: node.outputs[0].dtype for node in steps.nodes(*path)}
         assert (types["MatMul"], types["Add"]) == (HALF, SINGLE)
     for path in ((ATTENTION, "windows", "cosine"), (ATTENTION, "norm"), (MLP,), ("stage1_block1_mlp", "fc1")):
