@@ -13,7 +13,8 @@ from swin_deploy.artifacts.manifest import Manifest
 from swin_deploy.errors import InputError
 from swin_deploy.labels.class_folders import match_folders, match_yes_and_no
 from swin_deploy.pictures import find_pictures
-from swin_deploy.serving.predictor import Batch, Predictor
+from swin_deploy.serving.predictor import Predictor
+from swin_deploy.serving.taking import Batch
 from swin_deploy.spec.arrays import Run
 from swin_deploy.spec.options import PathLike
 from swin_deploy.system.progress import track

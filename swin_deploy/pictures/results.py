@@ -7,7 +7,7 @@ from swin_deploy.errors import InputError
 from swin_deploy.pictures.resizing import interpolate
 from swin_deploy.spec.arrays import Arrays
 from swin_deploy.spec.sizes import Size
-from swin_deploy.spec.tasks import QUERY_OUTPUTS, Task
+from swin_deploy.spec.tasks import QUERY_OUTPUTS, Task, sigmoid, softmax
 
 Box = tuple[float, float, float, float]
 """Top, left, bottom and right, as shares of the model's input."""
@@ -47,10 +47,6 @@ def _within(values: np.ndarray, box: Box) -> np.ndarray:
     return values[top : max(top + 1, round(box[2] * height)), left : max(left + 1, round(box[3] * width))]
 
 
-def _sigmoid(values: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * values)
-
-
 def class_count(outputs: Arrays) -> int | None:
     """None for a model that gives the classes themselves."""
     if has_queries(outputs):
@@ -63,10 +59,9 @@ def _class_scores(outputs: Arrays, box: Box, mask_size: Size | None) -> np.ndarr
     if not has_queries(outputs):
         return _within(_channels_last(outputs[drawn_output(outputs, "segmentation")]), box)
     logits, masks = outputs[QUERY_OUTPUTS[0]], _within(_channels_last(outputs[QUERY_OUTPUTS[1]]), box)
-    weights = np.exp(logits - logits.max(-1, keepdims=True))
     # The last class means no object.
-    chances = (weights / weights.sum(-1, keepdims=True))[:, :-1]
-    return _sigmoid(interpolate(masks, mask_size, "bilinear") if mask_size else masks) @ chances
+    chances = softmax(logits)[:, :-1]
+    return sigmoid(interpolate(masks, mask_size, "bilinear") if mask_size else masks) @ chances
 
 
 def class_map(
@@ -97,7 +92,7 @@ def class_picture(classes: np.ndarray) -> Image.Image:
 
 def matte(outputs: Arrays, size: Size, box: Box, gives_probabilities: bool) -> Image.Image:
     values = _within(_channels_last(outputs[drawn_output(outputs, "matting")]), box)
-    opacity = interpolate(values if gives_probabilities else _sigmoid(values), size, "bilinear")
+    opacity = interpolate(values if gives_probabilities else sigmoid(values), size, "bilinear")
     return to_picture(opacity)
 
 

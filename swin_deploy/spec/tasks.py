@@ -19,6 +19,16 @@ def scores(logits: np.ndarray, task: Task | None, gives_probabilities: bool = Fa
         return values
     # A softmax over one logit would always give 1.
     if task == "multi-label" or values.shape[-1] == 1:
-        return np.exp(-np.logaddexp(0, -values))
+        return sigmoid(values)
+    return softmax(values)
+
+
+def sigmoid(values: np.ndarray) -> np.ndarray:
+    """Cannot overflow, and keeps the order of very small results."""
+    decayed = np.exp(-np.abs(values))
+    return np.where(values < 0, decayed, 1) / (1 + decayed)
+
+
+def softmax(values: np.ndarray) -> np.ndarray:
     weights = np.exp(values - values.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
