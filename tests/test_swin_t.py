@@ -42,8 +42,8 @@ def test_the_native_engine_fuses_every_block_and_moves_little(tmp_path):
     record = swin_deploy.build_engine(SWIN_T, tmp_path / "a.plan", backend="rtx", min_batch=32, max_batch=32).engine
     assert not record.manifest.plan.widened
     assert record.layers.fused_attention == 12
-    assert record.layers.kernels <= 145
-    assert record.layers.tensor_bytes / 32 <= 135e6
+    assert record.layers.kernels <= 96
+    assert record.layers.tensor_bytes / 32 <= 100e6
 
 
 def test_the_default_plugin_graph_passes_on_other_pictures_and_moves_little(tmp_path):

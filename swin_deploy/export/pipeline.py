@@ -11,6 +11,7 @@ from swin_deploy.export.passes.centre_values import centre_values
 from swin_deploy.export.passes.flatten_heads import flatten_heads
 from swin_deploy.export.passes.guard_sizes import guard_sizes
 from swin_deploy.export.passes.place_kernels import place_kernels
+from swin_deploy.export.passes.spare_stream import spare_stream
 from swin_deploy.export.passes.sum_in_fp32 import half_products, sum_in_fp32
 from swin_deploy.export.rounding import infer_types
 from swin_deploy.kernels.levels import Choice
@@ -48,6 +49,7 @@ def lower(
     native_attention = [name for name in narrow if parts[name].kind == "attention" and not placements[name]]
     expect("flatten_heads", flatten_heads(graph, model, sizes, native_attention), len(native_attention))
     expect("centre_values", centre_values(graph, model, centred), len(centred))
+    spare_stream(graph, model, sizes.usual, [name for name in ordered if name in narrow])
     expect("apply_precision", apply_precision(graph, narrow, centred), len(narrow))
     # A piece of a Swin is guarded by the model around it.
     if sizes.dynamic and model.config.stem:

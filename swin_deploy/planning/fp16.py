@@ -72,8 +72,8 @@ class _Planner:
             # The plugins' form of fp32 is split fp16 throughout.
             widened = self.wide_modes | widened
         plan, card = PrecisionPlan("fp16", widened, "fp16" if rest_in_fp16 else "fp32"), self.trial.model.card
-        # Nothing pools a feature map's errors away, and no trained Swin that was tried has the margin without this.
-        return self.centred(plan) if card.swin_outputs or "features" in card.meanings.values() else plan
+        # Nothing pools a feature map's errors away, and no trained backbone that was tried has the margin without.
+        return self.centred(plan) if "features" in card.meanings.values() else plan
 
     def recipe(self, plan: PrecisionPlan) -> Recipe:
         if plan.rest == "fp32" and all(plan.mode(name) == "fp32" for name in self.wide_modes):
@@ -85,7 +85,8 @@ class _Planner:
     def centred(self, plan: PrecisionPlan) -> PrecisionPlan:
         """The cheapest remedy: natively, a Swin's first attention adds most of its error."""
         firsts = [] if self.fuse else [name for name in self.wide_modes if name.endswith(FIRST_ATTENTION)]
-        return replace(plan, widened=dict.fromkeys(firsts, "centred") | plan.widened)
+        modes: dict[str, Mode] = dict.fromkeys(firsts, "centred")
+        return replace(plan, widened=modes | plan.widened)
 
     def wider(self, plan: PrecisionPlan, report: Report) -> PrecisionPlan:
         if plan.rest == "fp16":

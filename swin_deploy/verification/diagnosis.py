@@ -41,14 +41,22 @@ def error_by_depth(graph: gs.Graph, model: Model, case: Case) -> dict[str, float
         for island in network.islands
         for name, order in token_orders(island.model, island.info.sizes.usual).items()
     }
+    # `spare_stream` has these parts give each merged token's four corners.
+    corners = {
+        name: steps.nodes(name, "residual", "order")[0].inputs[1].values
+        for name in marked
+        if steps.has(name, "residual", "order")
+    }
     errors: dict[str, float | None] = {}
 
     def measure(name: str, part: Part, x: Tensor, size: MapSize) -> Tensor:
         exact = part(x, size)
         if name in marked:
             result, wanted = results[marked[name].name], exact.double().numpy()
-            if result.ndim == 3:
+            if result.ndim == 3 or name in corners:
                 wanted = wanted.reshape(len(wanted), -1, wanted.shape[-1])[:, orders[name]].swapaxes(0, 1)
+            if name in corners:
+                wanted = wanted[corners[name]]
             error = (
                 np.linalg.norm(result - wanted) / (np.linalg.norm(wanted) or 1)
                 if result.shape == wanted.shape

@@ -20,7 +20,7 @@ from swin_deploy.spec.architecture import Stem
 from swin_deploy.spec.precision import PrecisionPlan
 from swin_deploy.spec.sizes import SizeRange
 from swin_deploy.system.onnx_session import Session
-from tests.export.networks import MAPS, assert_runs_as
+from tests.export.networks import MAPS, assert_runs_as, empty_graph, finish
 from tests.helpers import assert_close, pixels
 
 FP16 = PrecisionPlan("fp16")
@@ -124,3 +124,15 @@ def test_uint8_input_gives_the_same_logits(small, small_onnx, tmp_path):
     assert str(raw.manifest.inputs[0]) == "pixel_values uint8 [batch, 64, 64, 3]"
     pictures = swin_deploy.pictures.picture_files(None)
     assert_close(raw(pictures)["logits"], swin_deploy.Predictor(small_onnx)(pictures)["logits"], 1e-5)
+
+
+def test_a_session_keeps_its_own_copy_of_weights_from_memory():
+    graph, weight = empty_graph([1, 64]), np.ones((64, 64), np.float32)
+    add = Builder(graph, "part")
+    finish(graph, add("Add", add("MatMul", graph.inputs[0], weight), weight))
+    model, weights = saving.apart_from_weights(graph)
+    assert model.ByteSize() < 1000
+    session = Session((model, weights), optimise=False)
+    weight[:] = 0
+    (result,) = session({"x": np.ones((1, 64), np.float32)}).values()
+    assert (result == 65).all()

@@ -56,6 +56,14 @@ def test_the_plot_shows_every_part(small_onnx, tmp_path):
     assert (tmp_path / "depth.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("output", ["logits", "features"])
+def test_every_part_of_an_fp16_graph_is_found_in_its_own_layout(output, small, tmp_path):
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", precision="fp16", output=output)
+    errors = swin_deploy.verify(exported, plot=tmp_path / "depth.png").error_by_depth
+    assert len([name for name in errors if name.startswith("stage")]) == 9
+    assert max(errors.values()) < 2e-3
+
+
 def test_a_file_outlives_its_source(small, tmp_path):
     source = shutil.copytree(small, tmp_path / "source")
     plain, narrow = (

@@ -9,12 +9,12 @@ from swin_deploy.api.evaluating import class_of, evaluate
 from tests.helpers import crops, save_timm, small_timm
 
 
-@pytest.mark.parametrize(("attention", "mode"), [("native", "fp32"), ("plugin", "split")])
-def test_a_tight_tolerance_widens_some_parts_and_holds_on_other_pictures(attention, mode, small, tmp_path):
+@pytest.mark.parametrize(("attention", "modes"), [("native", {"centred", "fp32"}), ("plugin", {"split"})])
+def test_a_tight_tolerance_widens_some_parts_and_holds_on_other_pictures(attention, modes, small, tmp_path):
     options = {"precision": "fp16", "attention": attention}
     assert not swin_deploy.export_onnx(small, tmp_path / "a.onnx", **options).manifest.plan.widened
     exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", tolerance=1.5e-4, **options)
-    assert set(exported.manifest.plan.widened.values()) == {mode}
+    assert set(exported.manifest.plan.widened.values()) == modes
     assert len(exported.manifest.plan.widened) < 9
     assert swin_deploy.verify(exported, tolerance=1.5e-4, images=crops(tmp_path / "unseen", 12)).passed
 
@@ -96,3 +96,13 @@ def test_class_folders_by_synset_or_name():
     assert [class_of(name, labels, 1000) for name in ("n01443537", "Goldfish", "great_white_shark")] == [1, 1, 2]
     with pytest.raises(InputError, match="several labels"):
         class_of("crane", ["crane, bird", "crane, machine"], 2)
+
+
+@pytest.mark.parametrize(("attention", "modes"), [("native", {"stage1_block1_attention": "centred"}), ("plugin", {})])
+def test_a_native_backbone_is_centred_and_stays_fused_and_in_fp16(attention, modes, small, tmp_path):
+    options = {"precision": "fp16", "output": "features", "attention": attention}
+    exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", **options)
+    assert exported.manifest.plan.widened == modes
+    assert exported.manifest.plan.fp16_share > 0.95
+    if attention == "native":
+        assert swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx").engine.layers.fused_attention == 4
