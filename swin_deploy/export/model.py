@@ -13,7 +13,7 @@ from swin_deploy.pictures import InputFormat
 from swin_deploy.spec.arrays import Arrays, Run, batch_of, rows
 from swin_deploy.spec.case import Case
 
-_ROOM_BYTES = 768 * 2**20
+_ROOM_BYTES = 512 * 2**20
 
 
 @dataclass(frozen=True)

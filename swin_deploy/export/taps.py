@@ -67,6 +67,14 @@ def up_to(network: Network, taps: Taps) -> Network:
     return replace(network, outer=expose(network.outer.copy(), taps, alone=True), _outer_runner=None)
 
 
+def up_to_its_swins(network: Network) -> Network:
+    """Without what follows the last of them."""
+    if network.outer is None:
+        return network
+    made = [tensor.name for node in network.outer.nodes if node.domain == NAMESPACE for tensor in node.outputs[:1]]
+    return up_to(network, {f"/swin/{at}": name for at, name in enumerate(made)})
+
+
 def has_jumps(network: Network) -> bool:
     """Whether the outer graph takes a yes-or-no decision on its input's values."""
     assert network.outer

@@ -122,9 +122,9 @@ class _Planner:
         return {name: errors[name].get(output, sum(errors[name].values())) for name in names}
 
     def _overflowing(self) -> list[str]:
-        scan, cases = RangeScan(), self.trial.cases
+        scan, cases, swins = RangeScan(), self.trial.cases, taps.up_to_its_swins(self.network)
         for case in (*cases.choosing, *cases.flat):
-            self.network.run(self.trial.model.card.for_pytorch(case.feed), scan)
+            swins.run(self.trial.model.card.for_pytorch(case.feed), scan)
         for name, peak in scan.overflowing().items():
             log.warning("%s reaches %.3g, which could overflow fp16. It runs in fp32.", name, peak)
         return list(scan.overflowing())

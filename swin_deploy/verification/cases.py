@@ -79,17 +79,18 @@ def _photographs(model: Model, given: Photographs, role: Role, sizes: SizeRange,
         return
     main = sizes.usual if given.own else sizes.smallest
     queue, seeds = itertools.cycle([*given.own, *given.shipped]), itertools.count(_FIRST_SEED[role])
-    shapes = [(batch, main) for batch in _batches(main, given, model.card.picture_bytes)]
+    shapes = [(batch, main) for batch in _batches(main, given, model.card.picture_bytes, role)]
     shapes += [(1, size) for size in sizes.trial_sizes() if size != main]
     for batch, size in track(shapes, doing) if doing else shapes:
         pictures = [open_picture(file) for file in itertools.islice(queue, batch)]
         yield Case(_feed(model, pictures, size, next(seeds)), role, show(size) if sizes.dynamic else None)
 
 
-def _batches(size: Size, given: Photographs, picture_bytes: int) -> Iterator[int]:
+def _batches(size: Size, given: Photographs, picture_bytes: int, role: Role) -> Iterator[int]:
     pattern: tuple[int, ...]
     if picture_bytes > LARGE_TENSOR_BYTES and size[0] * size[1] <= LARGE_PIXELS:
-        pattern, left = (1, 2), max(len(given.own), 3)
+        # Only the verdict needs to see a second batch.
+        pattern, left = (1, 2) if role == "held out" else (1,), max(len(given.own), 3)
     elif size[0] * size[1] <= SMALL_PIXELS:
         pattern, left = BATCHES, max(len(given), sum(BATCHES[:2]))
     elif size[0] * size[1] <= LARGE_PIXELS:

@@ -21,7 +21,9 @@ from swin_deploy.spec.report import FLAT_GROUP, Comparison, Report
 from swin_deploy.spec.rule import FLAT_ALLOWANCE, Rule
 from swin_deploy.spec.sizes import show
 from swin_deploy.system.home import without_home
+from swin_deploy.system.memory import release_memory
 from swin_deploy.verification.agreement import Agreement
+from swin_deploy.verification.cases import LARGE_TENSOR_BYTES
 from swin_deploy.verification.tally import Tally
 
 Tallies = dict[str, Tally]
@@ -54,10 +56,12 @@ class _RuleOverTheRun:
         """polygraphy compares each feed's results before it asks for the next."""
         for self.case in cases:
             self.shapes[_shape(self.case)] += 1
+            if self._card.picture_bytes > LARGE_TENSOR_BYTES:
+                release_memory()
             yield self.case.feed
 
     def __call__(self, expected: Any, result: Any) -> dict[str, bool]:
-        """Whether each output is within the rule on this case alone."""
+        """Only the outputs that break the rule on this case: polygraphy works out slow statistics of each one here."""
         alone: Tallies = {}
         is_flat, is_first = self.case.role == "flat", expected.runner_name == self._first
         counted_in = [alone] if is_flat else [alone, self.by_reference[expected.runner_name]]
@@ -71,7 +75,7 @@ class _RuleOverTheRun:
         shares = {name: tally.judge(self._rule).share / allowance for name, tally in alone.items()}
         if is_first and max(shares.values(), default=0.0) > self._worst_share:
             self._worst_share, self.worst_case = max(shares.values(), default=0.0), self.case
-        return {name: share <= 1 for name, share in shares.items()}
+        return {name: False for name, share in shares.items() if not share <= 1}
 
     def _new_tally(self, name: str) -> Tally:
         if name in self._card.swin_outputs:
@@ -112,7 +116,7 @@ def compare(runner: Runner, model: Model, cases: Iterable[Case], rule: Rule) -> 
     judge, fault = _RuleOverTheRun(model, rule), model.fault
     pairs = [(at, len(references)) for at in range(len(references))]
     try:
-        # polygraphy works out statistics even for a log that is off, and masked entries overflow them.
+        # Masked entries overflow polygraphy's statistics.
         with G_LOGGER.verbosity(G_LOGGER.CRITICAL), np.errstate(all="ignore"):
             results = Comparator.run([*references, runner], judge.feeds(cases), streaming=True)
             Comparator.compare_accuracy([results], comparisons=pairs, compare_func=judge)
