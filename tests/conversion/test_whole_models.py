@@ -93,7 +93,9 @@ def test_groundingdinos_masks_follow_the_prompt_that_is_given(tmp_path):
     assert_close(ours["logits"][..., :7], theirs.logits[..., :7])
     assert_close(torch.tensor(ours["logits"]).sigmoid(), theirs.logits.sigmoid())
     assert_close(ours["pred_boxes"], theirs.pred_boxes)
-    assert swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", max_batch=2).engine.layers.kernels
+    # A fresh model's position tables are zero, which must not keep its blocks from fusing.
+    built = swin_deploy.build_engine(exported, tmp_path / "a.plan", backend="rtx", max_batch=2)
+    assert built.engine.layers.fused_attention == 8
 
 
 def test_inspect_reads_no_weight(tmp_path):

@@ -76,6 +76,9 @@ def _biased(
     add: Builder, scores: gs.Variable, bias: gs.Tensor, masks: int | gs.Variable | None, attention: WindowAttention
 ) -> gs.Variable:
     """The scores get back the axes along which the bias varies, just while it is added."""
+    if isinstance(bias, gs.Constant) and not bias.values.any():
+        # As in a fresh transformers model. TensorRT would drop the sum, and then not fuse across the reshapes.
+        return scores
     tokens = attention.windowing.tokens
     window = [attention.heads, tokens, tokens]
     if attention.heads == 1:
