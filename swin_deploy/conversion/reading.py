@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from swin_deploy.checkpoints import folding, position_bias
 from swin_deploy.checkpoints.architecture import read_stage, version_of
 from swin_deploy.checkpoints.keys import BLOCK_KEYS, MERGE_KEYS, common_name
+from swin_deploy.conversion import shapes
 from swin_deploy.errors import InputError
 from swin_deploy.models.swin import Swin
 from swin_deploy.spec.architecture import Origin, Output, SwinConfig
@@ -32,13 +33,23 @@ def _own_tensors(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 def is_block(module: nn.Module) -> bool:
     """Whether it holds a window attention among its children, with the norms that go around one."""
+    return _has_block_names(module) or shapes.block_tensors(module) is not None
+
+
+def _has_block_names(module: nn.Module) -> bool:
     names = {common_name(key, BLOCK_KEYS) for key, _ in _own_tensors(module)} if _has_norm(module) else set()
     return "norm1.weight" in names and bool(names & {"table", "logit_scale"})
 
 
-def is_merge(module: nn.Module) -> bool:
-    reduction = getattr(module, "reduction", None)
-    return isinstance(reduction, nn.Linear) and _has_norm(module)
+def width_of(block: nn.Module) -> int:
+    tensors = shapes.block_tensors(block) or dict(block.named_parameters())
+    return next(tensor for name, tensor in tensors.items() if "norm" in name).numel()
+
+
+def is_merge(module: nn.Module, width: int) -> bool:
+    """`width` is that of the stage ahead of it."""
+    is_named = isinstance(getattr(module, "reduction", None), nn.Linear) and _has_norm(module)
+    return is_named or shapes.merge_tensors(module, width) is not None
 
 
 def _has_norm(module: nn.Module) -> bool:
@@ -70,14 +81,33 @@ def resolution(module: nn.Module) -> Size | None:
     return _pair(found, "map") if isinstance(found, Sequence) else None
 
 
-def _tensors(module: nn.Module, table: dict[str, str], prefix: str) -> dict[str, Tensor]:
+def _tensors(
+    module: nn.Module, table: dict[str, str], prefix: str, by_shape: dict[str, Tensor] | None
+) -> dict[str, Tensor]:
+    """By their names if a dialect has them all, and otherwise as their shapes suggest."""
     tensors = {}
     for key, tensor in _own_tensors(module):
         name = common_name(key, table)
+        if name is None and by_shape:
+            return {prefix + guess: weight for guess, weight in by_shape.items()}
         if name is None:
             raise InputError(f"it holds {key}, which no known Swin has")
         tensors[prefix + name] = tensor
     return tensors
+
+
+def _window_and_shift(block: nn.Module, tensors: dict[str, Tensor]) -> tuple[Size, Size]:
+    stated = _hint(block, "window_size")
+    if stated is None and "0.0.table" in tensors:
+        stated = shapes.table_window(tensors["0.0.table"])
+    if stated is None:
+        raise InputError("it does not state its window_size")
+    window, shift = _pair(stated, "window"), _hint(block, "shift_size")
+    if shift is None:
+        settings = (value for inner in block.modules() for name, value in vars(inner).items() if "shift" in name)
+        is_shifted = any(isinstance(value, int) and value for value in settings)
+        shift = [side // 2 for side in window] if is_shifted else 0
+    return window, _pair(shift, "shift")
 
 
 def _eps(module: nn.Module) -> float:
@@ -89,11 +119,8 @@ def _eps(module: nn.Module) -> float:
 
 def read_block(block: nn.Module, place: Place) -> Swin:
     """As a Swin from tokens to tokens. What only its behaviour shows is left at the usual."""
-    stated = _hint(block, "window_size")
-    if stated is None:
-        raise InputError("it does not state its window_size")
-    window, shift = _pair(stated, "window"), _pair(_hint(block, "shift_size") or 0, "shift")
-    tensors = _tensors(block, BLOCK_KEYS, "0.0.")
+    tensors = _tensors(block, BLOCK_KEYS, "0.0.", shapes.block_tensors(block))
+    window, shift = _window_and_shift(block, tensors)
     config = SwinConfig(
         version=version_of(tensors),
         stem=None,
@@ -115,9 +142,9 @@ def read_block(block: nn.Module, place: Place) -> Swin:
     return Swin(config, folding.fold(folding.Tensors(tensors), config, origin))
 
 
-def read_merge(merge: nn.Module, place: Place) -> list[Swin]:
+def read_merge(merge: nn.Module, place: Place, width: int) -> list[Swin]:
     """With each order that a merged token's channels may have."""
-    tensors = _tensors(merge, MERGE_KEYS, "0.merge.")
+    tensors = _tensors(merge, MERGE_KEYS, "0.merge.", shapes.merge_tensors(merge, width))
     stage = read_stage(tensors, 0)
     normalises_first = len(tensors["0.merge.norm.weight"]) == 4 * stage.merged_from
     config = SwinConfig(

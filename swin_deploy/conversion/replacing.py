@@ -73,11 +73,11 @@ class _Walk:
                 block = _block(module, place or Place(1))
                 self._stage_stays = False
                 return block
-            if reading.is_merge(module):
+            if reading.is_merge(module, self._width):
                 if self._stage_stays:
                     # A video Swin's merge would pass for a picture's, and then be handed a fifth axis.
                     raise InputError("the stage ahead of this merge stays")
-                swin, behaviour = _merge(module, self._stage + 1)
+                swin, behaviour = _merge(module, self._stage + 1, self._width)
                 return Merge(module, behaviour, swin)
             if reading.is_window_attention(module):
                 self.found_a_swin = True
@@ -114,8 +114,7 @@ class _Walk:
 
     def _next_stage(self, first_block: nn.Module) -> int:
         """Widths never fall within a Swin, so a narrower stage starts another one."""
-        norms = (tensor for name, tensor in first_block.named_parameters() if "norm" in name)
-        width = next(norms).numel()
+        width = reading.width_of(first_block)
         self._stage = 1 if width < self._width else self._stage + 1
         self._width, self._stage_stays = width, True
         return self._stage
@@ -145,8 +144,8 @@ def _block(original: nn.Module, place: Place) -> Block:
     return Block(original, behaviour, swin, always_partitioning)
 
 
-def _merge(original: nn.Module, stage: int) -> tuple[Swin, Behaviour]:
-    readings = [swin.to(_device(original)) for swin in reading.read_merge(original, Place(stage))]
+def _merge(original: nn.Module, stage: int, width: int) -> tuple[Swin, Behaviour]:
+    readings = [swin.to(_device(original)) for swin in reading.read_merge(original, Place(stage), width)]
     return learn_merge(_runnable(original), readings)
 
 
@@ -171,7 +170,8 @@ def _whole_stage(original: nn.Module, blocks: list[nn.Module], stage: int) -> Wh
         if chain and not continues(chain, read):
             raise InputError("its blocks differ, or do not shift in turn")
         chain.append(read)
-    merges = [child for child in original.children() if reading.is_merge(child)]
-    merge = _merge(merges[0], stage + 1)[0] if merges else None
+    width = chain[0].config.input_width
+    merges = [child for child in original.children() if reading.is_merge(child, width)]
+    merge = _merge(merges[0], stage + 1, width)[0] if merges else None
     swin, behaviour = learn_blocks(_runnable(original), joined(chain).to(_device(original)), merge)
     return WholeStage(original, behaviour, swin, merge)

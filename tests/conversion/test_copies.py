@@ -40,6 +40,58 @@ def test_a_stage_that_makes_the_mask_is_replaced_whole_with_its_masks_value(mask
         assert_close(ours, theirs)
 
 
+OTHER_NAMES = {
+    "norm": "ln",
+    "norm1": "ln_a",
+    "norm2": "ln_b",
+    "attn": "mixer",
+    "qkv": "to_qkv",
+    "proj": "out",
+    "mlp": "ff",
+    "reduction": "squeeze",
+    "relative_position_bias_table": "positions",
+    "relative_position_index": "offsets",
+    "window_size": "ws",
+    "shift_size": "shift",
+}
+
+
+def renamed(model):
+    """Every one of those attributes has its other name, under which the model's code still finds it."""
+
+    def under_other_name(self, name):
+        return getattr(self, OTHER_NAMES[name]) if name in OTHER_NAMES else nn.Module.__getattr__(self, name)
+
+    for module in list(model.modules()):
+        for store in (vars(module), module._modules, module._parameters, module._buffers):
+            if OTHER_NAMES.keys() & store.keys():
+                items = [(OTHER_NAMES.get(name, name), value) for name, value in store.items()]
+                store.clear()
+                store.update(items)
+                module.__class__ = type("Renamed", (type(module),), {"__getattr__": under_other_name})
+    return model
+
+
+def test_a_copy_with_names_of_its_own_is_known_by_its_shapes():
+    original, x = renamed(seeded(copies.Backbone())), pixels(2, (37, 50))
+    assert "layers.0.blocks.0.mixer.to_qkv.weight" in original.state_dict()
+    converted = convert_and_report(original)
+    assert not converted.unconverted
+    assert [type(stage) for stage in converted.model.layers] == [WholeStage] * 2
+    for ours, theirs in zip(converted.model(x), original(x), strict=True):
+        assert_close(ours, theirs)
+
+
+def test_a_wrong_guess_from_shapes_is_not_kept():
+    original = seeded(copies.Upscaler())
+    layers = original.blocks[1]._modules
+    # Its norms are now defined in the opposite order to their use.
+    layers["norm1"] = layers.pop("norm1")
+    converted = convert_and_report(renamed(original))
+    assert [isinstance(block, Block) for block in converted.model.blocks] == [True, False]
+    assert "under every known rule: blocks.1." in converted.unconverted[0]
+
+
 def test_a_stage_whose_mask_is_another_stays():
     converted = convert_and_report(seeded(copies.Backbone(mask_value=0.0)))
     (sentence,) = [sentence for sentence in converted.unconverted if "layers.0" in sentence]
