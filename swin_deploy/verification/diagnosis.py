@@ -133,7 +133,14 @@ def _advice(errors: dict[str, float | None], report: Report) -> str:
     if report.engine_ran and report.share > 10:
         return "The graph is right on the CPU, so the fault is in the engine's kernels. Build with --attention native."
     squares = np.square([0.0, *(error or 0.0 for error in errors.values())])
+    cause = f"No block diverges outright; rounding adds up, most of all in {list(errors)[np.diff(squares).argmax()]}."
+    if rule.precision != "fp32":
+        return (
+            f"{cause} Export it with --images holding more such pictures, on which to plan, or with --precision fp32."
+        )
+    if not math.isfinite(report.share):
+        return cause
     return (
-        f"No block diverges outright; rounding adds up, most of all in {list(errors)[np.diff(squares).argmax()]}. "
-        "Export it with --images holding more pictures like these, on which to plan, or with --precision fp32."
+        f"{cause} This model amplifies fp32's own rounding, and nothing here is wider. Judge it on your own --images or, "
+        f"if you accept the errors above, give --tolerance {2 * report.share * rule.tolerance:.0e}."
     )

@@ -49,6 +49,14 @@ def test_a_failed_export_leaves_the_earlier_file(small, small_onnx, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
 
 
+def test_the_advice_after_an_fp32_failure_by_rounding_works(small_onnx):
+    report = swin_deploy.verify(small_onnx, tolerance=1e-7)
+    assert not report.passed
+    assert "--precision fp32" not in report.diagnosis
+    advised = float(report.diagnosis.rpartition("--tolerance ")[2].rstrip("."))
+    assert swin_deploy.verify(small_onnx, tolerance=advised).passed
+
+
 def test_the_plot_shows_every_part(small_onnx, tmp_path):
     report = swin_deploy.verify(small_onnx, plot=tmp_path / "depth.png")
     assert len(report.error_by_depth) == 11
