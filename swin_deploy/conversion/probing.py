@@ -74,7 +74,8 @@ class Probe:
 
     def _call(self, convention: Convention, x: Tensor) -> Any:
         # A copy, since some blocks change their own window for good when they meet a small map.
-        shared = {id(tensor): tensor for tensor in (*self._original.parameters(), *self._original.buffers())}
+        configs = [vars(inner).get("config") for inner in self._original.modules()]
+        shared = {id(kept): kept for kept in (*self._original.parameters(), *self._original.buffers(), *configs)}
         return convention.call(copy.deepcopy(self._original, shared), x, **self._options)
 
     def runs(self, size: Size) -> bool:
@@ -153,7 +154,9 @@ def learn_blocks(
 
         return max(probe.share(size, compute) for size in sizes)
 
-    whole, padded, small = (2 * high, 6 * wide), (high + 1, 2 * wide + 1), (max(high - 1, 1), 2 * wide)
+    # Its sides and their halves all differ, so a result's numbers are told apart. A merge may need even sides.
+    whole = 2 * high, (6 if merge else 3) * wide
+    padded, small = (high + 1, 2 * wide + 1), (max(high - 1, 1), 2 * wide)
     probe = Probe(original, stage.width, shapes, **options)
     first = probe.find_convention(whole)
     config = blocks.config

@@ -141,6 +141,6 @@ def _advice(errors: dict[str, float | None], report: Report) -> str:
     if not math.isfinite(report.share):
         return cause
     return (
-        f"{cause} This model amplifies fp32's own rounding, and nothing here is wider. Judge it on your own --images or, "
+        f"{cause} This model amplifies fp32's own rounding, and nothing is wider. Judge it on your own --images or, "
         f"if you accept the errors above, give --tolerance {2 * report.share * rule.tolerance:.0e}."
     )
