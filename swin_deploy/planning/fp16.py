@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,7 +10,7 @@ from swin_deploy.export.recipe import Fusion, Recipe
 from swin_deploy.kernels.levels import levels
 from swin_deploy.models.parts import NARROW_KINDS
 from swin_deploy.planning.costs import added_times, affordable, cheapest
-from swin_deploy.planning.margins import AMPLE, NEEDED, Margins, excess
+from swin_deploy.planning.margins import AMPLE, NEEDED, Margins, excess, has_outliers
 from swin_deploy.planning.sensitivity import RangeScan, added_errors, sample
 from swin_deploy.planning.trial import Trial
 from swin_deploy.spec.arithmetic import fp16_share
@@ -22,6 +21,8 @@ log = logging.getLogger(__name__)
 Fuse = Callable[[PrecisionPlan], Fusion]
 # A step aims below the margin, so that one step is usually enough.
 AIM = 0.85
+# How far outliers stray is chance, so a plan that passes after a small cut would fail on other pictures.
+OUTLIER_CUT = 1 / 3
 # Of the Swin's arithmetic.
 FIRST_STEP_SHARE = 0.096
 # A plan that misses its margin by more than this factor is beyond a small remedy.
@@ -61,6 +62,8 @@ class _Planner:
         for island in self.network.islands:
             self.sizes |= island.info.multiplications()
         self.times = added_times(self.network, self.sizes, self.wide_modes)
+        card = trial.model.card
+        self.feature_maps = {*card.swin_outputs, *(name for name in card.meanings if card.meanings[name] == "features")}
         self.errors, self.value_counts = functools.cache(self._errors), functools.cache(trial.value_counts)
 
     def excess(self, report: Report, margins: Margins = NEEDED) -> float:
@@ -100,13 +103,13 @@ class _Planner:
             return replace(plan, widened=dict.fromkeys(self.wide_modes, "fp32"))
         added = self._added_errors(narrow, report)
         need = self.excess(report)
-        worst = cheapest(added, self.times, AIM / need)
-        if is_first_step and need <= NEAR:
-            # The worst value is largely chance, so a small cut in it proves nothing.
-            if self.excess(report, replace(NEEDED, largest=math.inf)) < need:
-                worst = cheapest(added, self.times, AIM / need / 2)
-            # Every widened part costs speed for good, and the estimate is cautious.
-            worst = affordable(worst, self.sizes, FIRST_STEP_SHARE * sum(self.sizes.values()))
+        if has_outliers(report, self.feature_maps):
+            worst = cheapest(added, self.times, min(AIM / need, OUTLIER_CUT))
+        else:
+            worst = cheapest(added, self.times, AIM / need)
+            if is_first_step and need <= NEAR:
+                # Every widened part costs speed for good, and the estimate is cautious.
+                worst = affordable(worst, self.sizes, FIRST_STEP_SHARE * sum(self.sizes.values()))
         log.info("That plan lacks the margin. Widening %d more parts.", len(worst))
         modes = plan.widened | {name: self.wide_modes[name] for name in worst}
         return replace(plan, widened={name: modes[name] for name in self.wide_modes if name in modes})

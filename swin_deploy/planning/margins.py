@@ -1,11 +1,11 @@
 """How much of a limit the choosing pictures may use, so that the held-out ones pass too."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from swin_deploy.spec.report import FLAT_GROUP, Report
-from swin_deploy.spec.rule import MEAN, Rule
+from swin_deploy.spec.rule import LARGEST, MEAN, Rule
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class Margins:
     largest: float
 
 
-NEEDED = Margins(mean=0.88, largest=0.75)
-AMPLE = Margins(mean=0.7, largest=0.45)
+NEEDED = Margins(mean=0.88, largest=0.6)
+AMPLE = Margins(mean=0.7, largest=0.55)
 """Worth a remedy that costs little."""
 STRICT_MARGIN = 0.4
 # Three standard errors of the difference between two means of n rounding errors are this over the root of n.
@@ -27,6 +27,14 @@ _SAMPLING_SPREAD = 3.2
 def excess(report: Report, value_counts: Mapping[str, int], margins: Margins) -> float:
     """Above 1 where the pictures lack the margin, or the flat guard fails."""
     return max(_excesses(report, value_counts, margins))
+
+
+def has_outliers(report: Report, feature_maps: Collection[str]) -> bool:
+    """Whether a few tokens amplify their errors. Rounding by itself stays far below a feature map's largest limit."""
+    if report.rule.strict or report.rule.precision != "fp16":
+        return False
+    maps = [output for output in report.comparisons[0].outputs if output.name in feature_maps and not output.fault]
+    return any(output.measures[LARGEST] > NEEDED.largest * output.limits[LARGEST] for output in maps)
 
 
 def _excesses(report: Report, value_counts: Mapping[str, int], margins: Margins) -> Iterator[float]:

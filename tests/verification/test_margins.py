@@ -1,6 +1,6 @@
 import pytest
 
-from swin_deploy.planning.margins import AMPLE, NEEDED, excess
+from swin_deploy.planning.margins import AMPLE, NEEDED, excess, has_outliers
 from swin_deploy.spec.report import FLAT_GROUP, Comparison, OutputError, Report
 from swin_deploy.spec.rule import FLAT_ALLOWANCE, LARGEST, MEAN, Rule
 
@@ -10,9 +10,9 @@ from swin_deploy.spec.rule import FLAT_ALLOWANCE, LARGEST, MEAN, Rule
     [
         (0.65, 0.4, 0.5, True, True),
         (0.85, 0.4, 0.5, True, False),
-        (0.65, 0.5, 0.5, True, False),
+        (0.65, 0.58, 0.5, True, False),
         (0.9, 0.4, 0.5, False, False),
-        (0.65, 0.8, 0.5, False, False),
+        (0.65, 0.65, 0.5, False, False),
         # Flat pictures have no say until they exceed their allowance.
         (0.65, 0.4, 4.9, True, True),
         (0.65, 0.4, 5.1, False, False),
@@ -25,3 +25,13 @@ def test_which_shares_of_the_limits_leave_a_margin(mean, largest, flat, needed, 
         True, Rule("fp16"), "a graph", (), (Comparison("PyTorch", (output,)),), {FLAT_GROUP: flat / FLAT_ALLOWANCE}
     )
     assert [excess(report, {"out": 10**6}, margins) <= 1 for margins in (NEEDED, AMPLE)] == [needed, ample]
+
+
+@pytest.mark.parametrize(
+    ("largest", "feature_maps", "strict", "found"),
+    [(0.7, ["out"], False, True), (0.5, ["out"], False, False), (0.7, [], False, False), (0.7, ["out"], True, False)],
+)
+def test_only_a_feature_maps_largest_error_shows_outliers(largest, feature_maps, strict, found):
+    output = OutputError("out", largest, 0.1, {LARGEST: largest}, limits={LARGEST: 1.0})
+    report = Report(True, Rule("fp16", strict=strict), "a graph", (), (Comparison("PyTorch", (output,)),), {})
+    assert has_outliers(report, feature_maps) == found
