@@ -17,7 +17,7 @@ from swin_deploy.runners.simulated import SimulatedRunner
 from swin_deploy.spec.arrays import batch_of, rows
 from swin_deploy.spec.case import Case
 from swin_deploy.spec.report import Report
-from swin_deploy.spec.rule import Rule
+from swin_deploy.spec.rule import MEAN, Rule
 from swin_deploy.verification.comparison import Outcome
 from swin_deploy.verification.tally import EMPTY
 from swin_deploy.verification.whole_models import expecting, is_unstable
@@ -109,6 +109,12 @@ def _outside_the_swin(errors: dict[str, float | None], report: Report, outcome: 
     )
 
 
+def _few_values_stray(report: Report) -> bool:
+    """Every mean passes, and the rest nearly does. Another source or dialect would be far further off."""
+    outputs = [found for side in report.comparisons for found in side.outputs if MEAN in found.limits]
+    return bool(outputs) and report.share < 3 and all(found.measures[MEAN] <= found.limits[MEAN] for found in outputs)
+
+
 def _advice(errors: dict[str, float | None], report: Report) -> str:
     rule: Rule = report.rule
     if report.fault or not errors:
@@ -125,7 +131,7 @@ def _advice(errors: dict[str, float | None], report: Report) -> str:
                 f"First to diverge: {name}, which gives a NaN or an infinity. Export again with --images holding "
                 "these pictures, so that the planner widens what overflows, or use --precision fp32."
             )
-        if error > _DIVERGED[rule.precision] * max(rule.tolerance, 1e-3):
+        if error > _DIVERGED[rule.precision] * max(rule.tolerance, 1e-3) and not _few_values_stray(report):
             return (
                 f"First to diverge: {name}, with a relative error of {error:.1e}. That is more than rounding: check "
                 "that --source and --dialect are the ones exported, and export again."

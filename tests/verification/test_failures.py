@@ -8,8 +8,10 @@ import pytest
 
 import swin_deploy
 from swin_deploy import InputError, VerificationError
-from swin_deploy.spec.rule import Rule
+from swin_deploy.spec.report import Comparison, OutputError, Report
+from swin_deploy.spec.rule import LARGEST, MEAN, Rule
 from swin_deploy.timing.stock import stock_export
+from swin_deploy.verification.diagnosis import _advice
 from swin_deploy.verification.tally import Tally
 from tests.helpers import change_weights, edited, pixels, small_timm
 
@@ -55,6 +57,15 @@ def test_the_advice_after_an_fp32_failure_by_rounding_works(small_onnx):
     assert "--precision fp32" not in report.diagnosis
     advised = float(report.diagnosis.rpartition("--tolerance ")[2].rstrip("."))
     assert swin_deploy.verify(small_onnx, tolerance=advised).passed
+
+
+@pytest.mark.parametrize(
+    ("mean", "said"), [(0.7, "rounding adds up, most of all in last"), (1.5, "check that --source")]
+)
+def test_a_few_stray_values_are_not_blamed_on_the_source(mean, said):
+    output = OutputError("out", 1.2, mean, {LARGEST: 1.2, MEAN: mean}, limits={LARGEST: 1.0, MEAN: 1.0})
+    report = Report(False, Rule("fp16"), "a graph", (), (Comparison("PyTorch", (output,)),), {})
+    assert said in _advice({"first": 5e-4, "last": 1e-2}, report)
 
 
 def test_the_plot_shows_every_part(small_onnx, tmp_path):
