@@ -10,7 +10,7 @@ from swin_deploy.export.recipe import Fusion, Recipe
 from swin_deploy.kernels.levels import levels
 from swin_deploy.models.parts import NARROW_KINDS
 from swin_deploy.planning.costs import added_times, affordable, cheapest
-from swin_deploy.planning.margins import AMPLE, NEEDED, Margins, excess, has_outliers
+from swin_deploy.planning.margins import AMPLE, NEEDED, Margins, excess, first_with_outliers
 from swin_deploy.planning.sensitivity import RangeScan, added_errors, sample
 from swin_deploy.planning.trial import Trial
 from swin_deploy.spec.arithmetic import fp16_share
@@ -22,7 +22,7 @@ Fuse = Callable[[PrecisionPlan], Fusion]
 # A step aims below the margin, so that one step is usually enough.
 AIM = 0.85
 # How far outliers stray is chance, so a plan that passes after a small cut would fail on other pictures.
-OUTLIER_CUT = 1 / 3
+OUTLIER_CUT = 0.4
 # Of the Swin's arithmetic.
 FIRST_STEP_SHARE = 0.096
 # A plan that misses its margin by more than this factor is beyond a small remedy.
@@ -45,10 +45,14 @@ def plan_fp16(trial: Trial, fuse: Fuse | None, rest_in_fp16: bool = False) -> Re
         if centred != plan and need <= NEAR and planner.excess(report, AMPLE) > 1:
             log.info("That plan has little margin. Centring the first attention.")
             plan = centred
-        elif need > 1:
+        elif need > 1 or planner.outliers_to_cut(plan, report):
             plan = planner.wider(plan, report)
         else:
             return recipe
+
+
+def _has_no_wide_part(plan: PrecisionPlan) -> bool:
+    return all(mode == "centred" for mode in plan.widened.values())
 
 
 class _Planner:
@@ -91,33 +95,34 @@ class _Planner:
         modes: dict[str, Mode] = dict.fromkeys(firsts, "centred")
         return replace(plan, widened=modes | plan.widened)
 
+    def outliers_to_cut(self, plan: PrecisionPlan, report: Report) -> str | None:
+        """Their feature map. They are cut once, even if these pictures have the margin."""
+        return first_with_outliers(report, self.feature_maps) if _has_no_wide_part(plan) else None
+
     def wider(self, plan: PrecisionPlan, report: Report) -> PrecisionPlan:
         if plan.rest == "fp16":
             log.warning("fp16 outside the Swin does not pass with margin, so that half stays in fp32.")
             return replace(plan, rest="fp32")
-        is_first_step = all(mode == "centred" for mode in plan.widened.values())
+        need, straying = self.excess(report), self.outliers_to_cut(plan, report)
+        is_small_step = _has_no_wide_part(plan) and not straying and need <= NEAR
         # The ranking knows nothing of centring, so it would choose a centred part first, and for little gain.
-        open_modes = ("fp16",) if is_first_step else PLAIN_FP16
+        open_modes = ("fp16",) if is_small_step else PLAIN_FP16
         narrow = [name for name in self.wide_modes if plan.mode(name) in open_modes]
         if not narrow:
             return replace(plan, widened=dict.fromkeys(self.wide_modes, "fp32"))
-        added = self._added_errors(narrow, report)
-        need = self.excess(report)
-        if has_outliers(report, self.feature_maps):
-            worst = cheapest(added, self.times, min(AIM / need, OUTLIER_CUT))
-        else:
-            worst = cheapest(added, self.times, AIM / need)
-            if is_first_step and need <= NEAR:
-                # Every widened part costs speed for good, and the estimate is cautious.
-                worst = affordable(worst, self.sizes, FIRST_STEP_SHARE * sum(self.sizes.values()))
+        output = straying or max(report.comparisons[0].outputs, key=lambda found: found.share).name
+        added = self._added_errors(narrow, output, report)
+        worst = cheapest(added, self.times, min(AIM / need, OUTLIER_CUT) if straying else AIM / need)
+        if is_small_step:
+            # Every widened part costs speed for good, and the estimate is cautious.
+            worst = affordable(worst, self.sizes, FIRST_STEP_SHARE * sum(self.sizes.values()))
         log.info("That plan lacks the margin. Widening %d more parts.", len(worst))
         modes = plan.widened | {name: self.wide_modes[name] for name in worst}
         return replace(plan, widened={name: modes[name] for name in self.wide_modes if name in modes})
 
-    def _added_errors(self, names: list[str], report: Report) -> dict[str, float]:
-        """What each of these parts adds to the output that does worst."""
+    def _added_errors(self, names: list[str], output: str, report: Report) -> dict[str, float]:
+        """What each of these parts adds to this output."""
         flat_share = report.groups.get(FLAT_GROUP, 0.0)
-        output = max(report.comparisons[0].outputs, key=lambda found: found.share).name
         card = self.trial.model.card
         # Where the task judges, the outputs jump, and only the Swin's own say what a part adds.
         in_swin = output in card.swin_outputs or card.judge != "rule"

@@ -20,6 +20,8 @@ NEEDED = Margins(mean=0.88, largest=0.6)
 AMPLE = Margins(mean=0.7, largest=0.55)
 """Worth a remedy that costs little."""
 STRICT_MARGIN = 0.4
+# Of the limit on a feature map's largest error. The published Swin-T stays below this, and Swin-B does not.
+OUTLIER_SHARE = 0.4
 # Three standard errors of the difference between two means of n rounding errors are this over the root of n.
 _SAMPLING_SPREAD = 3.2
 
@@ -29,12 +31,15 @@ def excess(report: Report, value_counts: Mapping[str, int], margins: Margins) ->
     return max(_excesses(report, value_counts, margins))
 
 
-def has_outliers(report: Report, feature_maps: Collection[str]) -> bool:
-    """Whether a few tokens amplify their errors. Rounding by itself stays far below a feature map's largest limit."""
+def first_with_outliers(report: Report, feature_maps: Collection[str]) -> str | None:
+    """The map in which a few tokens start to amplify their errors. Rounding by itself stays far below that limit."""
     if report.rule.strict or report.rule.precision != "fp16":
-        return False
-    maps = [output for output in report.comparisons[0].outputs if output.name in feature_maps and not output.fault]
-    return any(output.measures[LARGEST] > NEEDED.largest * output.limits[LARGEST] for output in maps)
+        return None
+    for output in report.comparisons[0].outputs:
+        is_judged = output.name in feature_maps and not output.fault
+        if is_judged and output.measures[LARGEST] > OUTLIER_SHARE * output.limits[LARGEST]:
+            return output.name
+    return None
 
 
 def _excesses(report: Report, value_counts: Mapping[str, int], margins: Margins) -> Iterator[float]:

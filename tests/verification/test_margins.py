@@ -1,6 +1,6 @@
 import pytest
 
-from swin_deploy.planning.margins import AMPLE, NEEDED, excess, has_outliers
+from swin_deploy.planning.margins import AMPLE, NEEDED, excess, first_with_outliers
 from swin_deploy.spec.report import FLAT_GROUP, Comparison, OutputError, Report
 from swin_deploy.spec.rule import FLAT_ALLOWANCE, LARGEST, MEAN, Rule
 
@@ -29,9 +29,9 @@ def test_which_shares_of_the_limits_leave_a_margin(mean, largest, flat, needed, 
 
 @pytest.mark.parametrize(
     ("largest", "feature_maps", "strict", "found"),
-    [(0.7, ["out"], False, True), (0.5, ["out"], False, False), (0.7, [], False, False), (0.7, ["out"], True, False)],
+    [(0.45, ["out"], False, True), (0.3, ["out"], False, False), (0.7, [], False, False), (0.7, ["out"], True, False)],
 )
 def test_only_a_feature_maps_largest_error_shows_outliers(largest, feature_maps, strict, found):
     output = OutputError("out", largest, 0.1, {LARGEST: largest}, limits={LARGEST: 1.0})
     report = Report(True, Rule("fp16", strict=strict), "a graph", (), (Comparison("PyTorch", (output,)),), {})
-    assert has_outliers(report, feature_maps) == found
+    assert first_with_outliers(report, feature_maps) == ("out" if found else None)

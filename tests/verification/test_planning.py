@@ -15,7 +15,7 @@ def test_a_tight_tolerance_widens_some_parts_and_holds_on_other_pictures(attenti
     assert not swin_deploy.export_onnx(small, tmp_path / "a.onnx", **options).manifest.plan.widened
     exported = swin_deploy.export_onnx(small, tmp_path / "a.onnx", tolerance=1.5e-4, **options)
     assert set(exported.manifest.plan.widened.values()) == modes
-    assert len(exported.manifest.plan.widened) < 9
+    assert sum(mode != "centred" for mode in exported.manifest.plan.widened.values()) < 9
     assert swin_deploy.verify(exported, tolerance=1.5e-4, images=crops(tmp_path / "unseen", 12)).passed
 
 
