@@ -66,8 +66,9 @@ class _Planner:
         for island in self.network.islands:
             self.sizes |= island.info.multiplications()
         self.times = added_times(self.network, self.sizes, self.wide_modes)
-        card = trial.model.card
-        self.feature_maps = {*card.swin_outputs, *(name for name in card.meanings if card.meanings[name] == "features")}
+        # A norm lowers a map's peak, and its limit with it, so there a large share is no sign of outliers.
+        outputs = () if self.network.outer is not None else self.network.islands[0].model.config.outputs
+        self.raw_maps = {output.name for output in outputs if output.kind == "map" and output.norm_eps is None}
         self.errors, self.value_counts = functools.cache(self._errors), functools.cache(trial.value_counts)
 
     def excess(self, report: Report, margins: Margins = NEEDED) -> float:
@@ -97,7 +98,7 @@ class _Planner:
 
     def outliers_to_cut(self, plan: PrecisionPlan, report: Report) -> str | None:
         """Their feature map. They are cut once, even if these pictures have the margin."""
-        return first_with_outliers(report, self.feature_maps) if _has_no_wide_part(plan) else None
+        return first_with_outliers(report, self.raw_maps) if _has_no_wide_part(plan) else None
 
     def wider(self, plan: PrecisionPlan, report: Report) -> PrecisionPlan:
         if plan.rest == "fp16":
